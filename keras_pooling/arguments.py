@@ -1,0 +1,157 @@
+"""Turns arguments, as people write them, into clean values or a clear error."""
+
+import operator
+from collections.abc import Collection
+from typing import Any
+
+import keras
+import numpy as np
+
+Sizes = int | tuple[int, ...]
+Padding = str | tuple[tuple[int, int], ...]
+
+
+def is_sequence(value: Any) -> bool:
+    """True for lists, tuples, arrays and shapes."""
+    if isinstance(value, str | bytes | dict | set):
+        return False
+    return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
+
+
+def whole(value: Any, name: str, least: int = 1, received: Any = None) -> int:
+    """One integer, `least` or more. `received` is the argument that holds it."""
+    try:
+        number = None if isinstance(value, bool) else operator.index(value)
+    except TypeError:
+        number = None
+    if number is None or number < least:
+        shown = value if received is None else received
+        raise ValueError(
+            f"`{name}` takes integers of {least} or more. Received: {name}={shown!r}"
+        )
+    return number
+
+
+def sizes(value: Any, name: str) -> Sizes:
+    """An int, which suits any rank, or one int per spatial axis."""
+    if not is_sequence(value):
+        return whole(value, name)
+    if not 1 <= len(value) <= 3:
+        raise ValueError(
+            f"`{name}` must be an int or one int for each of 1 to 3 spatial axes. "
+            f"Received: {name}={value!r}"
+        )
+    return per_axis(value, name, len(value))
+
+
+def optional_sizes(value: Any, name: str, rank: int | None = None) -> Any:
+    if value is None:
+        return None
+    return sizes(value, name) if rank is None else per_axis(value, name, rank)
+
+
+def per_axis(value: Any, name: str, rank: int) -> tuple[int, ...]:
+    """One positive int for each of `rank` spatial axes."""
+    if not is_sequence(value):
+        return (whole(value, name),) * rank
+    if len(value) != rank:
+        raise ValueError(
+            f"`{name}` must be an int or one int for each of the {rank} spatial "
+            f"axes. Received: {name}={value!r}"
+        )
+    return tuple(whole(item, name, received=value) for item in value)
+
+
+def fixed_rank(**values: Any) -> int | None:
+    """The number of spatial axes that the sequences among `values` agree on."""
+    given = {name: value for name, value in values.items() if is_sequence(value)}
+    ranks = {len(value) for value in given.values()}
+    if len(ranks) > 1:
+        shown = ", ".join(f"{name}={value!r}" for name, value in given.items())
+        raise ValueError(
+            f"Sizes must agree on the number of spatial axes. Received: {shown}"
+        )
+    return ranks.pop() if ranks else None
+
+
+def choice(value: Any, name: str, options: Collection[str]) -> str:
+    """One of `options`, in any letter case."""
+    if not isinstance(value, str) or value.lower() not in options:
+        raise ValueError(
+            f"`{name}` must be one of {list(options)}. Received: {name}={value!r}"
+        )
+    return value.lower()
+
+
+def flag(value: Any, name: str) -> bool:
+    """A boolean. ONNX's 0 and 1 count; the string "False" does not."""
+    if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
+        raise ValueError(f"`{name}` must be True or False. Received: {name}={value!r}")
+    return bool(value)
+
+
+def data_format(value: Any) -> str:
+    """The layout, which defaults to Keras's global setting."""
+    if value is None:
+        value = keras.config.image_data_format()
+    return choice(value, "data_format", ("channels_last", "channels_first"))
+
+
+def padding_mode(value: Any) -> str:
+    """One of Keras's two names for padding."""
+    return choice(value, "padding", ("valid", "same"))
+
+
+def padding(value: Any, rank: int) -> Padding:
+    """A mode, or a `(before, after)` pair for each spatial axis."""
+    if isinstance(value, str):
+        return padding_mode(value)
+    axes = value if is_sequence(value) else [value] * rank
+    pairs = [pair if is_sequence(pair) else (pair, pair) for pair in axes]
+    if len(pairs) != rank or any(len(pair) != 2 for pair in pairs):
+        raise ValueError(
+            '`padding` must be "valid", "same", an int, or an int or a (before, '
+            f"after) pair for each of the {rank} spatial axes, such as "
+            f"{((0, 1),) * rank}. Received: padding={value!r}"
+        )
+    pads = tuple(
+        (whole(before, "padding", 0, value), whole(after, "padding", 0, value))
+        for before, after in pairs
+    )
+    return "valid" if pads == ((0, 0),) * rank else pads
+
+
+def pool_settings(rank: int, **given: Any) -> dict[str, Any]:
+    """Any of a pool's arguments, each in its one clean form."""
+    clean: dict[str, Any] = {}
+    for name, value in given.items():
+        if name == "padding":
+            clean[name] = padding(value, rank)
+        elif name == "ceil_mode":
+            clean[name] = flag(value, name)
+        elif name == "data_format":
+            clean[name] = data_format(value)
+        else:
+            clean[name] = per_axis(value, name, rank)
+    return clean
+
+
+def input_shape(value: Any) -> tuple[int | None, ...]:
+    """A model's input shape, without the batch axis."""
+    if not is_sequence(value) or not 2 <= len(value) <= 4:
+        raise ValueError(
+            "`input_shape` must have 1 to 3 spatial axes and a channel axis, but no "
+            f"batch axis. Received: input_shape={value!r}"
+        )
+    return tuple(n if n is None else whole(n, "input_shape", 1, value) for n in value)
+
+
+def classes(value: Any, activation: Any) -> int:
+    """A model's number of outputs."""
+    count = whole(value, "classes")
+    if count == 1 and keras.activations.get(activation) is keras.activations.softmax:
+        raise ValueError(
+            "A softmax over one class is always 1. Use classes=2, or "
+            'classifier_activation="sigmoid". Received: classes=1'
+        )
+    return count

@@ -1,0 +1,173 @@
+"""TensorFlow. Keras leaves XLA off on a CPU, so each pass asks for it itself."""
+
+import functools
+import math
+import re
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, cast
+
+import numpy as np
+import tensorflow as tf
+from keras import ops
+from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
+
+from keras_pooling.backend.base import Backend, Function, Tensor
+from keras_pooling.geometry import Size
+
+# Compiling takes as long as many eager calls, so it waits for shapes to come back.
+_CALLS_BEFORE_COMPILING = 3
+
+
+def _under_xla() -> bool:
+    return bool(GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph()))
+
+
+def _fence(x: Tensor) -> Tensor:
+    if x.dtype == tf.bool:
+        return x
+    count = tf.minimum(tf.size(x, tf.int64), 2)
+    corner = tf.zeros((count, x.shape.rank), tf.int32)
+    return tf.tensor_scatter_nd_add(x, corner, tf.zeros((count,), x.dtype))
+
+
+def _flat(index: Tensor, length: Size) -> Tensor:
+    outer, _, inner = (tf.cast(n, tf.int64) for n in ops.shape(index))
+    first = tf.range(outer)[:, None, None] * tf.cast(length, tf.int64)
+    return (first + tf.cast(index, tf.int64)) * inner + tf.range(inner)
+
+
+class _Call:
+    """One function, with one set of settings, on eager tensors of one shape."""
+
+    def __init__(self, function: Callable[..., Any], settings: Any, _: Any) -> None:
+        self.function = functools.partial(function, settings)
+        self.calls = 0
+        self.graph: Any = None
+
+    def __call__(self, tensors: Sequence[Tensor]) -> Any:
+        given = [x for x in tensors if x is not None]
+        if self.graph is None:
+            self.calls += 1
+            if self.calls <= _CALLS_BEFORE_COMPILING:
+                return self.function(*tensors)
+            missing = [x is None for x in tensors]
+
+            def traced(*inputs: Tensor) -> Any:
+                rest = iter(inputs)
+                return self.function(*[None if gap else next(rest) for gap in missing])
+
+            graph = tf.function(traced, autograph=False)
+            self.graph = graph.get_concrete_function(*given)
+        return self.graph(*given)
+
+
+_call_for = functools.lru_cache(maxsize=256)(_Call)
+
+
+class TensorFlow(Backend):
+    reshape = staticmethod(tf.reshape)
+    take = staticmethod(lambda x, index, dim: tf.gather(x, index, axis=dim))
+
+    @staticmethod
+    def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        if tf.executing_eagerly() or not a.dtype.is_floating:
+            return tf.where(condition, a, b)
+        # tf2onnx turns a select into products, which make NaN of an infinity, unless
+        # it sees a NaN in a constant or a test for one. XLA folds both away.
+        nan, zero = tf.constant(np.nan, a.dtype), tf.constant(0, a.dtype)
+        if tf.get_static_value(condition) is not None:
+            return tf.where(condition, a, tf.where(condition, nan, b))
+        flag = tf.where(condition, nan, zero)
+        return tf.where(tf.not_equal(flag, flag), a, b)
+
+    def best(self, a: Tensor, b: Tensor, largest: bool) -> Tensor:
+        if not tf.executing_eagerly():  # Under XLA, `tf.maximum` drops NaN.
+            return super().best(a, b, largest)
+        return tf.maximum(a, b) if largest else tf.minimum(a, b)
+
+    def total(self, terms: Sequence[Tensor]) -> Tensor:
+        # Grappler would turn a chain of `+` into this, outside the XLA cluster.
+        return terms[0] if len(terms) == 1 else tf.add_n(terms)
+
+    def is_concrete(self, x: Tensor) -> bool:
+        return bool(tf.executing_eagerly())
+
+    def guard(self, x: Tensor, pending: Sequence[Any]) -> Tensor:
+        for a, holds, b, message in pending:
+            fine = holds(a, b)
+            if _under_xla():  # XLA drops assertions, but refuses a negative size.
+                name = re.sub(r"\W+", "_", message.split(" Received")[0]).strip("_")
+                shape = tf.where(fine, tf.shape(x), -2)
+                x = tf.ensure_shape(tf.reshape(x, shape, name), x.shape)
+            else:
+                with tf.control_dependencies([tf.Assert(fine, [message, a, b])]):
+                    x = tf.identity(x)
+        return x
+
+    def entry_point(self, function: Function) -> Function:
+        return cast(Function, tf.autograph.experimental.do_not_convert(function))
+
+    def compiled(self, function: Function) -> Function:
+        @functools.wraps(function)
+        def run(settings: Hashable, *tensors: Tensor) -> Any:
+            if not tf.executing_eagerly() or tf.config.functions_run_eagerly():
+                return function(settings, *tensors)
+            specs = tuple(x if x is None else (*x.shape, x.dtype) for x in tensors)
+            return _call_for(function, settings, specs)(tensors)
+
+        return cast(Function, run)
+
+    def one_pass(self, function: Callable[[], Tensor]) -> Tensor:
+        if tf.executing_eagerly():
+            return function()
+        if _under_xla():
+            return tf.nest.map_structure(_fence, function())
+        # Unlike an inner `jit_compile=True`, a scope leaves plain operations in the
+        # graph, which every exporter and every build without XLA can run.
+        with tf.xla.experimental.jit_scope():
+            return function()
+
+    def once(self, key: Hashable, x: Tensor, function: Callable[[], Tensor]) -> Tensor:
+        # Grappler merges no operations across scopes, so equal work is found here.
+        if tf.executing_eagerly() or not tf.is_symbolic_tensor(x):
+            return function()
+        graph = tf.compat.v1.get_default_graph()
+        if x.graph is not graph:
+            return function()
+        results = graph.get_collection_ref(("keras_pooling", key, x.name))
+        if not results:
+            results.append(function())
+        return results[0]
+
+    def with_gradient(
+        self,
+        forward: Callable[..., Tensor],
+        backward: Callable[..., Tensor],
+        x: Tensor,
+        *indices: Tensor,
+    ) -> Tensor:
+        def both(*inputs: Tensor) -> Any:
+            def gradient(g: Tensor) -> list[Tensor]:
+                g = tf.convert_to_tensor(g)  # A gather sends back a sparse gradient.
+                return [backward(g, *inputs), *[None] * len(indices)]
+
+            return forward(*inputs), gradient
+
+        if not x.dtype.is_floating:
+            return forward(x, *indices)
+        return tf.custom_gradient(both)(x, *indices)
+
+    def gather(self, x: Tensor, index: Tensor) -> Tensor:
+        return tf.gather(tf.reshape(x, (-1,)), _flat(index, tf.shape(x)[1]))
+
+    def scatter(self, x: Tensor, index: Tensor, length: Size, how: str) -> Tensor:
+        outer, _, inner = ops.shape(x)
+        cells = math.prod(tf.cast(n, tf.int64) for n in (outer, length, inner))
+        segments = getattr(tf.math, f"unsorted_segment_{how}")
+        y = segments(
+            tf.reshape(x, (-1,)), tf.reshape(_flat(index, length), (-1,)), cells
+        )
+        return tf.reshape(y, (outer, length, inner))
+
+
+backend = TensorFlow()

@@ -1,0 +1,348 @@
+"""Windows, padding and sizes, in plain arithmetic.
+
+A size is an int, None (unknown, in a Keras graph) or a scalar tensor (unknown until
+a compiled graph runs). `//` and `%` never get a negative tensor, because exported
+ONNX graphs round those the other way.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from keras_pooling import arguments
+
+Size = Any
+Shape = tuple[Size, ...]
+
+MAX_CELLS = 2**24  # in one window
+
+
+def known(*sizes: Size) -> bool:
+    """True if all the sizes are plain ints."""
+    return all(isinstance(size, int) for size in sizes)
+
+
+def show(sizes: Sequence[Size]) -> Shape:
+    """Sizes for a message, with None for each unknown one."""
+    return tuple(size if known(size) else None for size in sizes)
+
+
+class Checks:
+    """Rules about sizes. Known sizes raise at once; tensors wait in `pending`."""
+
+    def __init__(self) -> None:
+        self.pending: list[tuple[Size, Callable[..., Any], Size, str]] = []
+
+    def require(
+        self, a: Size, holds: Callable[..., Any], b: Size, message: Callable[[], str]
+    ) -> None:
+        if known(a, b):
+            if not holds(a, b):
+                raise ValueError(message())
+        elif a is not None and b is not None:
+            self.pending.append((a, holds, b, message()))
+
+    def equal(self, a: Shape, b: Shape, message: Callable[[], str]) -> None:
+        self.require(len(a), operator.eq, len(b), message)
+        for one, other in zip(a, b, strict=True):
+            self.require(one, operator.eq, other, message)
+
+
+def spatial_rank(shape: Shape, rank: int | None = None) -> int:
+    """The number of spatial axes of an input, which must be `rank` if one is given."""
+    if len(shape) - 2 in ((1, 2, 3) if rank is None else (rank,)):
+        return len(shape) - 2
+    hint = ""
+    if len(shape) < (rank or 1) + 2:
+        hint = (
+            " Add a batch axis with `x[None]`, a channel axis with `x[..., None]`, "
+            "or both with `x[None, ..., None]`."
+        )
+    raise ValueError(
+        f"The input must have a batch axis, {rank or '1 to 3'} spatial axes and a "
+        f"channel axis. Received: an input of shape {show(shape)}.{hint}"
+    )
+
+
+def spatial_dims(rank: int, data_format: str) -> range:
+    """Where the spatial axes stand in a tensor."""
+    first = 2 if data_format == "channels_first" else 1
+    return range(first, first + rank)
+
+
+def spatial(shape: Shape, data_format: str) -> Shape:
+    """The spatial sizes in `shape`."""
+    return tuple(shape[dim] for dim in spatial_dims(len(shape) - 2, data_format))
+
+
+def resized(shape: Shape, sizes: Sequence[Size], data_format: str) -> Shape:
+    """`shape` with other spatial sizes."""
+    dims = spatial_dims(len(sizes), data_format)
+    return (*shape[: dims.start], *sizes, *shape[dims.stop :])
+
+
+class Axis(NamedTuple):
+    """Windows laid along one axis of one tensor.
+
+    Cell `j` of window `w` is at `w * stride - before + j * dilation`.
+    """
+
+    dim: int
+    size: int
+    stride: int
+    dilation: int
+    before: Size
+    length: Size  # cells along the axis
+    windows: Size
+    valid: bool = False  # Whether no size can make a window reach into padding.
+
+    @property
+    def static(self) -> bool:
+        return known(self.before, self.length, self.windows)
+
+    @property
+    def after(self) -> Size:
+        """How far the last window reaches past the end. Negative if it stops short."""
+        last = (self.windows - 1) * self.stride + (self.size - 1) * self.dilation
+        return last - self.before - self.length + 1
+
+    @property
+    def unpadded(self) -> bool:
+        """True if every cell of every window is known to be real."""
+        return self.valid or (self.static and self.before == 0 and self.after <= 0)
+
+    @property
+    def period(self) -> int:
+        """Two windows meet only in cells whose numbers differ by a multiple of this."""
+        return self.stride // math.gcd(self.stride, self.dilation)
+
+    @property
+    def overlap(self) -> int:
+        """The most windows that can share a cell."""
+        return -(-self.size // self.period)
+
+    def position(self, window: Size, cell: Size) -> Size:
+        return window * self.stride - self.before + cell * self.dilation
+
+    def reaches(self, length: Size, dilation: int) -> Any:
+        """False if a dilated window can step right over a short input."""
+        first = self.before * (dilation - 1) % dilation
+        if self.static and length < dilation:
+            starts = range(first, first + self.windows * self.stride, self.stride)
+            return all(start % dilation < length for start in starts)
+        last = first + (self.windows - 1) * self.stride
+        return (length >= dilation) | (last < length)
+
+
+class Window(NamedTuple):
+    """A pool's settings along one axis."""
+
+    size: int
+    stride: int
+    dilation: int
+    padding: tuple[int, int] | None  # None is "same"
+    ceil_mode: bool
+
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+    def windows(self, length: Size) -> Size:
+        """How many windows fit."""
+        if length is None:
+            return None
+        if self.padding is None:
+            return (length + self.stride - 1) // self.stride
+        before, after = self.padding
+        room = after - self.span + self.stride
+        if self.ceil_mode:  # Round up, but start no window past the input's end.
+            room = min(room, 0) + self.stride - 1
+        return (length + before + room) // self.stride
+
+    def before(self, length: Size) -> Size:
+        """The padding in front."""
+        if self.padding is not None:
+            return self.padding[0]
+        if self.span <= 2:
+            return 0
+        if self.stride == 1:
+            return (self.span - 1) // 2
+        if length is None:
+            return None
+        total = self.span - 1 - (length - 1) % self.stride
+        if self.span < self.stride:  # max(total, 0), in a form that tensors take too
+            total = total * ((total + self.stride) // self.stride)
+        return total // 2
+
+    def length(self, windows: Size) -> Size:
+        """The length to unpool to when nothing gives one."""
+        if windows is None:
+            return None
+        if self.padding is None:
+            return windows * self.stride
+        return (windows - 1) * self.stride + self.span - sum(self.padding)
+
+
+class Pool(NamedTuple):
+    """A pool's settings."""
+
+    windows: tuple[Window, ...]
+    data_format: str
+
+    @classmethod
+    def of(
+        cls,
+        rank: int,
+        pool_size: Any,
+        strides: Any = None,
+        padding: Any = "valid",
+        dilation_rate: Any = 1,
+        ceil_mode: Any = False,
+        data_format: Any = None,
+    ) -> "Pool":
+        """Checks a user's arguments."""
+        size = arguments.per_axis(pool_size, "pool_size", rank)
+        stride = arguments.per_axis(
+            size if strides is None else strides, "strides", rank
+        )
+        dilation = arguments.per_axis(dilation_rate, "dilation_rate", rank)
+        ceil = arguments.flag(ceil_mode, "ceil_mode")
+        pads: Any = arguments.padding(padding, rank)
+        if isinstance(pads, str):
+            pads = [None if pads == "same" else (0, 0)] * rank
+        windows = tuple(
+            Window(size[i], stride[i], dilation[i], pads[i], ceil) for i in range(rank)
+        )
+        if any(w.padding and w.padding[0] >= w.span for w in windows):
+            raise ValueError(
+                "`padding` must leave a real cell in every window. Received: "
+                f"padding={padding!r} with pool_size={pool_size!r}"
+            )
+        if math.prod(size) > MAX_CELLS:
+            raise ValueError(
+                "`pool_size` may hold at most 2**24 cells. "
+                f"Received: pool_size={pool_size!r}"
+            )
+        return cls(windows, arguments.data_format(data_format))
+
+    def settings(self) -> dict[str, Any]:
+        """The arguments that make this pool, each in its one clean form."""
+        size, stride, dilation, pads, ceil = zip(*self.windows, strict=True)
+        modes: dict[Any, str] = {None: "same", (0, 0): "valid"}
+        return {
+            "pool_size": size,
+            "strides": stride,
+            "padding": modes.get(pads[0], pads) if len(set(pads)) == 1 else pads,
+            "dilation_rate": dilation,
+            "ceil_mode": ceil[0],
+            "data_format": self.data_format,
+        }
+
+    def describe(self) -> str:
+        return ", ".join(f"{key}={value!r}" for key, value in self.settings().items())
+
+    @property
+    def cells(self) -> int:
+        return math.prod([window.size for window in self.windows])
+
+    @property
+    def index_dtype(self) -> str:
+        return "uint8" if self.cells <= 256 else "int32"
+
+    def over(self, shape: Shape, checks: Checks) -> list[Axis]:
+        """Lays the windows over an input of this shape."""
+        rank = spatial_rank(shape, len(self.windows))
+
+        def broken(rule: str) -> Callable[[], str]:
+            return lambda: (
+                f"{rule} Received: an input of shape {show(shape)} and "
+                f"{self.describe()}"
+            )
+
+        too_large = broken("`pool_size` must fit in the padded input.")
+        empty = broken("`padding` must leave a real cell in every window.")
+        axes = []
+        dims = spatial_dims(rank, self.data_format)
+        for dim, window in zip(dims, self.windows, strict=True):
+            size, stride, dilation, padding, ceil_mode = window
+            length = shape[dim]
+            before, count = window.before(length), window.windows(length)
+            valid = padding == (0, 0) and not ceil_mode
+            axes.append(Axis(dim, size, stride, dilation, before, length, count, valid))
+            if length is None:
+                continue
+            checks.require(count, operator.gt, 0, too_large)
+            if padding != (0, 0):
+                last = (count - 1) * stride - before
+                checks.require(last, operator.lt, length, empty)
+                if dilation > 1:
+                    checks.require(length, axes[-1].reaches, dilation, empty)
+        return axes
+
+    def pooled(self, shape: Shape) -> Shape:
+        """The output shape for an input of this shape."""
+        counts = [axis.windows for axis in self.over(shape, Checks())]
+        return resized(shape, counts, self.data_format)
+
+
+class Undo(NamedTuple):
+    """How to get from a pool's output back to the size of its input."""
+
+    pool: Pool
+    output_size: tuple[int, ...] | None = None
+    input_size: Shape | None = None  # of the paired pool
+
+    @classmethod
+    def of(cls, pool: Pool, output_size: Any, input_size: Any = None) -> "Undo":
+        size = arguments.optional_sizes(output_size, "output_size", len(pool.windows))
+        return cls(pool, size, input_size)
+
+    def size(self, like: Shape | None, pool_input: Shape | None) -> Shape | None:
+        """The spatial size that was asked for, if any."""
+        if like is None:
+            return self.output_size or self._paired_size(pool_input)
+        if len(like) != len(self.pool.windows) + 2:
+            raise ValueError(
+                f"`like` must have {len(self.pool.windows) + 2} axes, as the input "
+                f"does. Received: `like` of shape {show(like)}"
+            )
+        return spatial(like, self.pool.data_format)
+
+    def _paired_size(self, pool_input: Shape | None) -> Shape | None:
+        if pool_input is None:
+            return self.input_size
+        return spatial(pool_input, self.pool.data_format)
+
+    def under(
+        self, checks: Checks, shape: Shape, like: Shape | None, pool_input: Shape | None
+    ) -> list[Axis]:
+        """The windows that pooled the output down to `shape`."""
+        pool, windows = self.pool, self.pool.windows
+        spatial_rank(shape, len(windows))
+        counts = spatial(shape, pool.data_format)
+        size = self.size(like, pool_input) or tuple(map(Window.length, windows, counts))
+        paired = self._paired_size(pool_input)
+
+        def mismatch(sizes: Shape) -> Callable[[], str]:
+            return lambda: (
+                "The input must have the size that the pool makes of the output size. "
+                "Check `like` and `output_size`, or name the right pool with `pool=`. "
+                f"Received: an input of size {show(counts)}, an output size of "
+                f"{show(sizes)}, and {pool.describe()}"
+            )
+
+        checks.equal(tuple(map(Window.windows, windows, size)), counts, mismatch(size))
+        if paired is not None and (like or self.output_size):
+            fitted = tuple(map(Window.windows, windows, paired))
+            checks.equal(fitted, counts, mismatch(paired))
+            checks.equal(
+                tuple(map(Window.before, windows, size)),
+                tuple(map(Window.before, windows, paired)),
+                lambda: (
+                    'The output size must need the same "same" padding in front as the '
+                    "paired pool's input, or every value would shift. Received: "
+                    f"{show(size)} for a pool of {show(paired)}"
+                ),
+            )
+        return pool.over(resized(shape, size, pool.data_format), checks)

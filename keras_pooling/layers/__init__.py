@@ -1,0 +1,1 @@
+"""Keras plumbing over `keras_pooling.ops`: arguments, config, shapes and pairing."""

@@ -1,0 +1,64 @@
+"""What all the layers share: layout, dtypes and config."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import keras
+
+from keras_pooling.backend import Tensor, backend
+from keras_pooling.ops.tensors import as_tensor, cast, dtype_of
+
+# The package name is part of the save format.
+register = keras.saving.register_keras_serializable("keras_pooling")
+
+
+def shapes(*tensors: Any) -> list[Any]:
+    """The shapes of symbolic tensors, with None for None."""
+    return [None if x is None else tuple(x.shape) for x in tensors]
+
+
+class SpatialLayer(keras.layers.Layer):
+    """A layer without weights, whose config is the attributes named in `_saved`."""
+
+    _saved: ClassVar[Sequence[str]] = ()
+    data_format: Any
+
+    def __init__(self, autocast: bool = True, **kwargs: Any) -> None:
+        # Keras would cast every float argument, but only the values may be cast.
+        super().__init__(autocast=False, **kwargs)
+        self._casts_values = autocast
+
+    @backend.entry_point
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if hasattr(inputs, "__array_interface__") and not keras.ops.is_tensor(inputs):
+            inputs = as_tensor(inputs)  # Keras could wrap large integers round.
+        return super().__call__(inputs, *args, **kwargs)
+
+    def build(self, input_shape: Any) -> None:
+        """There is nothing to build."""
+
+    def _output_dtype(self, x: Tensor) -> str:
+        dtype = dtype_of(x)
+        if self._casts_values and keras.backend.is_float_dtype(dtype):
+            return str(self.compute_dtype)
+        return dtype
+
+    def _values(self, x: Tensor) -> Tensor:
+        """`x` in the dtype that it is to come out in."""
+        if isinstance(x, list | tuple | dict):
+            raise ValueError(
+                f"{type(self).__name__} takes one tensor. Received: a "
+                f"{type(x).__name__} of {len(x)}. A pool with `return_indices=True` "
+                "gives two, which only MaxUnpooling takes together."
+            )
+        return cast(x, self._output_dtype(x))
+
+    def compute_output_spec(self, inputs: Any, **_: Any) -> Any:
+        x = self._values(inputs)
+        return keras.KerasTensor(self.compute_output_shape(x.shape), x.dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        config = {name: getattr(self, name) for name in (*self._saved, "data_format")}
+        if not self._casts_values:
+            config["autocast"] = False
+        return {**super().get_config(), **config}

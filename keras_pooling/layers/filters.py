@@ -1,0 +1,131 @@
+"""Layers that resample through a low-pass filter."""
+
+from typing import Any
+
+from keras_pooling import arguments, kernels
+from keras_pooling.backend import Tensor
+from keras_pooling.geometry import Shape, resized, spatial
+from keras_pooling.kernels import Filter
+from keras_pooling.layers.base import SpatialLayer, register
+from keras_pooling.ops.filters import Filtering, run_filtering
+
+
+class BaseFilter(SpatialLayer):
+    def __init__(self, data_format: str | None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.data_format = arguments.data_format(data_format)
+
+    def _settings(self, shape: Shape) -> Filtering:
+        raise NotImplementedError
+
+    def _output_dtype(self, x: Tensor) -> str:
+        dtype = super()._output_dtype(x)
+        return dtype if "float" in dtype else str(self.compute_dtype)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        x = self._values(inputs)
+        return run_filtering(self._settings(x.shape), x)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        filters = self._settings(input_shape).filters()
+        sizes = map(Filter.output, filters, spatial(input_shape, self.data_format))
+        return resized(tuple(input_shape), list(sizes), self.data_format)
+
+
+@register
+class Decimate(BaseFilter):
+    """A low-pass filter, then every n-th sample: `ceil(length / factor)` of them.
+
+    Args:
+        factor: An int, or one for each of 1 to 3 spatial axes.
+        kernel: "linear", "cubic" or "lanczos3", which align pixel centres; or the
+            taps of a filter for each axis, which is scaled to unit gain.
+        boundary: "normalize" drops the taps that fall outside and rescales the rest,
+            "reflect" mirrors the input, and "zeros" pads it.
+        data_format: "channels_last" or "channels_first".
+
+    >>> x = np.array([1, 3, 5, 7], "float32")[None, :, None]
+    >>> np.ravel(Decimate(2, kernel=[1, 1])(x)).tolist()
+    [2.0, 6.0]
+    """
+
+    _saved = ("factor", "kernel", "boundary")
+
+    def __init__(
+        self,
+        factor: Any = 2,
+        kernel: Any = "lanczos3",
+        boundary: str = "normalize",
+        data_format: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_format, **kwargs)
+        self.factor = arguments.sizes(factor, "factor")
+        self.kernel = kernels.clean_kernel(kernel)
+        self.boundary = kernels.clean_boundary(boundary)
+
+    def _settings(self, shape: Shape) -> Filtering:
+        given = self.factor, self.kernel, self.boundary, self.data_format
+        return Filtering.of(shape, False, *given)
+
+
+@register
+class BlurPool(BaseFilter):
+    """`Decimate` with binomial taps and a reflected boundary (Zhang, ICML 2019).
+
+    Args:
+        filter_size: The number of taps: an int, or one for each spatial axis.
+        strides: The factor to shrink by.
+        data_format: "channels_last" or "channels_first".
+
+    >>> np.ravel(BlurPool()(np.array([0, 4, 0, 0], "float32")[None, :, None])).tolist()
+    [2.0, 1.0]
+    """
+
+    _saved = ("filter_size", "strides")
+
+    def __init__(
+        self,
+        filter_size: Any = 3,
+        strides: Any = 2,
+        data_format: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_format, **kwargs)
+        self.filter_size = arguments.sizes(filter_size, "filter_size")
+        self.strides = arguments.sizes(strides, "strides")
+        arguments.fixed_rank(filter_size=filter_size, strides=strides)
+
+    def _settings(self, shape: Shape) -> Filtering:
+        return Filtering.blur(shape, self.filter_size, self.strides, self.data_format)
+
+
+@register
+class FilteredUpsample(BaseFilter):
+    """Zero insertion, then a low-pass filter. The output is `size` times as long.
+
+    With a named kernel this is bilinear, bicubic or Lanczos interpolation. `kernel`,
+    `boundary` and `data_format` are those of `Decimate`.
+
+    >>> np.ravel(FilteredUpsample()(np.array([0, 4], "float32")[None, :, None])).tolist()
+    [0.0, 1.0, 3.0, 4.0]
+    """
+
+    _saved = ("size", "kernel", "boundary")
+
+    def __init__(
+        self,
+        size: Any = 2,
+        kernel: Any = "linear",
+        boundary: str = "normalize",
+        data_format: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_format, **kwargs)
+        self.size = arguments.sizes(size, "size")
+        self.kernel = kernels.clean_kernel(kernel)
+        self.boundary = kernels.clean_boundary(boundary)
+
+    def _settings(self, shape: Shape) -> Filtering:
+        given = self.size, self.kernel, self.boundary, self.data_format
+        return Filtering.of(shape, True, *given)

@@ -1,0 +1,117 @@
+"""Max and min pooling layers."""
+
+from typing import Any, ClassVar
+
+import keras
+
+from keras_pooling import arguments
+from keras_pooling.backend import Tensor
+from keras_pooling.geometry import Pool, Shape
+from keras_pooling.layers.base import SpatialLayer, register
+from keras_pooling.ops.pooling import Pooling, run_pooling
+
+
+class BasePooling(SpatialLayer):
+    _saved = (
+        "pool_size",
+        "strides",
+        "padding",
+        "return_indices",
+        "dilation_rate",
+        "ceil_mode",
+    )
+    rank: ClassVar[int]
+    largest: ClassVar[bool]
+
+    def __init__(
+        self,
+        pool_size: Any = 2,
+        strides: Any = None,
+        padding: Any = "valid",
+        data_format: str | None = None,
+        *,
+        return_indices: bool = False,
+        dilation_rate: Any = 1,
+        ceil_mode: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        geometry = pool_size, strides, padding, dilation_rate, ceil_mode, data_format
+        self.geometry = Pool.of(self.rank, *geometry)
+        self.return_indices = arguments.flag(return_indices, "return_indices")
+        for name, value in self.geometry.settings().items():
+            setattr(self, name, value)
+
+    def call(self, inputs: Tensor) -> Any:
+        settings = Pooling(self.geometry, self.largest, self.return_indices)
+        return run_pooling(settings, self._values(inputs))
+
+    def compute_output_shape(self, input_shape: Shape) -> Any:
+        shape = self.geometry.pooled(tuple(input_shape))
+        return (shape, shape) if self.return_indices else shape
+
+    def compute_output_spec(self, inputs: Any, **_: Any) -> Any:
+        x = self._values(inputs)
+        values = keras.KerasTensor(self.geometry.pooled(x.shape), x.dtype)
+        if self.return_indices:
+            return values, keras.KerasTensor(values.shape, self.geometry.index_dtype)
+        return values
+
+
+@register
+class MaxPooling1D(BasePooling):
+    """`MaxPooling2D` for sequences."""
+
+    rank, largest = 1, True
+
+
+@register
+class MaxPooling2D(BasePooling):
+    """The largest value of each window, and optionally where it was.
+
+    Args:
+        pool_size: The window: an int, or one for each spatial axis.
+        strides: The step between windows. Defaults to `pool_size`.
+        padding: "valid", "same", an int, or an int or `(before, after)` pair for each
+            axis. Padding never wins a window.
+        data_format: "channels_last" or "channels_first". Defaults to Keras's setting.
+        return_indices: Whether to return `(values, indices)`. An index is the winner's
+            row-major position inside its window: uint8 up to 256 cells, else int32.
+        dilation_rate: The step between the cells of a window.
+        ceil_mode: Whether to keep a last, partial window, as in PyTorch.
+
+    >>> x = np.array([[1, 2, 3, 1], [4, 5, 7, 2]], "float32")[None, ..., None]
+    >>> values, indices = MaxPooling2D(return_indices=True)(x)
+    >>> np.ravel(values).tolist(), np.ravel(indices).tolist()
+    ([5.0, 7.0], [3, 2])
+    """
+
+    rank, largest = 2, True
+
+
+@register
+class MaxPooling3D(BasePooling):
+    """`MaxPooling2D` for volumes."""
+
+    rank, largest = 3, True
+
+
+@register
+class MinPooling1D(BasePooling):
+    """`MinPooling2D` for sequences."""
+
+    rank, largest = 1, False
+
+
+@register
+class MinPooling2D(BasePooling):
+    """The smallest value of each window. It takes the arguments of `MaxPooling2D`."""
+
+    rank, largest = 2, False
+
+
+@register
+class MinPooling3D(BasePooling):
+    """`MinPooling2D` for volumes."""
+
+    rank, largest = 3, False

@@ -1,0 +1,191 @@
+"""Max unpooling layers."""
+
+from typing import Any, ClassVar
+
+import keras
+
+from keras_pooling import arguments
+from keras_pooling.backend import Tensor, backend
+from keras_pooling.geometry import Checks, Pool, Undo, resized
+from keras_pooling.layers import pairing as pairings
+from keras_pooling.layers.base import register, shapes
+from keras_pooling.ops.tensors import cast
+from keras_pooling.ops.unpooling import (
+    Unpooling,
+    check_index_dtype,
+    run_unpooling,
+    unpool_by_indices,
+)
+
+_GEOMETRY = ("pool_size", "strides", "padding", "dilation_rate", "ceil_mode")
+
+
+class BaseUnpooling(pairings.PairedLayer):
+    _saved = (*_GEOMETRY, "output_size", "pool")
+    needs_indices = True
+    rank: ClassVar[int]
+
+    def __init__(
+        self,
+        pool_size: Any = None,
+        strides: Any = None,
+        padding: Any = None,
+        data_format: str | None = None,
+        *,
+        dilation_rate: Any = None,
+        ceil_mode: bool | None = None,
+        output_size: Any = None,
+        pool: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(pool, **kwargs)
+        values = pool_size, strides, padding, dilation_rate, ceil_mode, data_format
+        given = dict(zip((*_GEOMETRY, "data_format"), values, strict=True))
+        given = {name: value for name, value in given.items() if value is not None}
+        # The settings for indices that lead back to no pool.
+        self.geometry = None if pool_size is None else Pool.of(self.rank, **given)
+        clean = arguments.pool_settings(self.rank, **given)
+        for name in (*_GEOMETRY, "data_format"):
+            setattr(self, name, clean.get(name))
+        self.output_size = arguments.optional_sizes(
+            output_size, "output_size", self.rank
+        )
+
+    @backend.entry_point
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if args or (isinstance(inputs, list | tuple) and len(inputs) != 2):
+            raise ValueError(
+                "Pass the values and the indices as one list, and `like` by keyword: "
+                "`layer([values, indices], like=features)`."
+            )
+        values, indices = _split(inputs)
+        if isinstance(values, keras.KerasTensor):
+            kwargs = self._paired_call(values, indices, kwargs)
+        pool = self._settings(indices, kwargs.get("pairing")).undo.pool
+        if indices is not None:
+            check_index_dtype(indices, pool)
+        if "pairing" not in kwargs and self.data_format is None:
+            self.data_format = pool.data_format  # So that a saved model keeps it.
+        return super().__call__(inputs, **kwargs)
+
+    def _paired_call(
+        self, values: Any, indices: Any, kwargs: dict[str, Any]
+    ) -> dict[str, Any]:
+        if indices is None:
+            node = self._find_pool(values, saved="pairing" in kwargs)
+        else:
+            node = pairings.pool_of_indices(indices)
+        if node is None:
+            return kwargs
+        paired = pairings.Pairing.of(node)
+        if len(paired.pool.windows) != self.rank:
+            raise ValueError(
+                f"'{self.name}' has {self.rank} spatial axes, so it cannot undo "
+                f"'{paired.name}', which has {len(paired.pool.windows)}. "
+                f"{pairings.ADVICE}"
+            )
+        self._agreed({**paired.pool.settings(), "pool": paired.name}, paired)
+        kwargs.pop("pool_input", None)
+        return {**kwargs, **self._pair(node, finds_indices=indices is None)}
+
+    def _unpaired(self, indices: Any) -> Pool:
+        if indices is None:
+            raise ValueError(
+                f"'{self.name}' finds its pool only while a Sequential or Functional "
+                "model is built. On real tensors, pass the indices: "
+                "`x, indices = MaxPooling2D(2, return_indices=True)(features)`, then "
+                "`MaxUnpooling2D(2)([x, indices], like=features)`."
+            )
+        if self.geometry is None:
+            raise ValueError(
+                f"'{self.name}' needs `pool_size`, and the pool's other settings, "
+                "because its indices do not come straight from a pool of the same "
+                "Functional model. Received: pool_size=None"
+            )
+        return self.geometry
+
+    def _settings(self, indices: Any, pairing: str | None) -> Unpooling:
+        if pairing is None:
+            return Unpooling(Undo(self._unpaired(indices), self.output_size))
+        paired = pairings.loads(pairing)
+        undo = Undo(paired.pool, self.output_size, paired.input_size)
+        return Unpooling(undo, trusted=True, largest=paired.largest)
+
+    def call(
+        self,
+        inputs: Any,
+        *,
+        like: Tensor = None,
+        pairing: str | None = None,
+        pool_input: Tensor = None,
+    ) -> Tensor:
+        values, indices = _split(inputs)
+        values, settings = self._values(values), self._settings(indices, pairing)
+        if indices is not None:
+            return unpool_by_indices(settings.undo, values, indices, like, pool_input)
+        pool_input = cast(pool_input, pairings.loads(pairing).dtype)
+        return run_unpooling(settings, values, None, like, pool_input)
+
+    def compute_output_spec(self, inputs: Any, **kwargs: Any) -> Any:
+        values, indices = _split(inputs)
+        settings = self._settings(indices, kwargs.get("pairing"))
+        others = indices, kwargs.get("like"), kwargs.get("pool_input")
+        axes = settings.axes(Checks(), *shapes(values, *others))
+        sizes = [axis.length for axis in axes]
+        shape = resized(values.shape, sizes, settings.undo.pool.data_format)
+        return keras.KerasTensor(shape, self._output_dtype(values))
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        if not arguments.is_sequence(input_shape[0]):
+            self._unpaired(None)
+        dtypes = self.compute_dtype, self._unpaired(input_shape[1]).index_dtype
+        inputs = list(map(keras.KerasTensor, input_shape, dtypes))
+        return self.compute_output_spec(inputs).shape
+
+
+def _split(inputs: Any) -> tuple[Any, Any]:
+    return (
+        (inputs[0], inputs[1]) if isinstance(inputs, list | tuple) else (inputs, None)
+    )
+
+
+@register
+class MaxUnpooling1D(BaseUnpooling):
+    """`MaxUnpooling2D` for sequences."""
+
+    rank = 1
+
+
+@register
+class MaxUnpooling2D(BaseUnpooling):
+    """Writes each value back where its window's winner was, with zeros elsewhere.
+
+    It undoes min pooling too. There are three ways to call it:
+
+    1. On one tensor, while a model is built. It undoes the latest pool that nothing
+       has undone yet, or the one that `pool` names.
+    2. On `[values, indices]` in a Functional model. The indices lead to their pool.
+    3. On `[values, indices]` anywhere else, with the pool's settings given here, and
+       `like=` the pool's input to restore its size.
+
+    Args:
+        pool_size, strides, padding, data_format, dilation_rate, ceil_mode: Those of
+            the pool. What is left at None comes from the paired pool.
+        output_size: The spatial size of the output, if `like` does not give it.
+        pool: The name of the pool to undo.
+
+    >>> model = keras.Sequential(
+    ...     [keras.Input((13, 13, 8)), kp.MaxPooling2D(), kp.MaxUnpooling2D()]
+    ... )
+    >>> [layer.output.shape for layer in model.layers]
+    [(None, 6, 6, 8), (None, 13, 13, 8)]
+    """
+
+    rank = 2
+
+
+@register
+class MaxUnpooling3D(BaseUnpooling):
+    """`MaxUnpooling2D` for volumes."""
+
+    rank = 3

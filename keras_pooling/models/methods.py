@@ -1,0 +1,116 @@
+"""Every way to halve or double a feature map, defined once for all the models."""
+
+from typing import Any, NamedTuple
+
+import keras
+from keras import KerasTensor, layers
+
+from keras_pooling import arguments
+from keras_pooling.geometry import spatial
+from keras_pooling.layers import pooling, unpooling
+from keras_pooling.layers.filters import BlurPool, FilteredUpsample
+from keras_pooling.layers.upsampling import BedOfNails, MatchSize, NNUpsample
+
+DOWNSAMPLE = ("max", "min", "average", "strided_conv", "blur")
+UPSAMPLE = (
+    "max_unpool",
+    "nearest",
+    "bed_of_nails",
+    "bilinear",
+    "bicubic",
+    "binomial",
+    "transposed_conv",
+)
+_KERNELS = {"bilinear": "linear", "bicubic": "cubic", "binomial": (1, 4, 6, 4, 1)}
+
+
+def channel_axis() -> int:
+    return 1 if keras.config.image_data_format() == "channels_first" else -1
+
+
+def convolve(x: KerasTensor, filters: int, size: int, **kwargs: Any) -> KerasTensor:
+    """A convolution that keeps the size, with as many spatial axes as `x` has."""
+    return getattr(layers, f"Conv{x.ndim - 2}D")(
+        filters, size, padding="same", **kwargs
+    )(x)
+
+
+def downsampler(
+    method: str, rank: int, channels: int, name: str, padding: str, **pool: Any
+) -> list[layers.Layer]:
+    """Layers that halve each axis. "valid" rounds odd sizes down and "same" up."""
+    method = arguments.choice(method, "downsample", DOWNSAMPLE)
+    if method == "average":
+        return [getattr(layers, f"AveragePooling{rank}D")(2, 2, padding, name=name)]
+    if method == "strided_conv":
+        conv = getattr(layers, f"Conv{rank}D")
+        return [conv(channels, 2, 2, padding, activation="relu", name=name)]
+    layer = getattr(pooling, f"{'Min' if method == 'min' else 'Max'}Pooling{rank}D")
+    if method == "blur":
+        dense = layer(2, 1, padding, name=f"{name}_max")
+        return [dense, BlurPool(3, (2,) * rank, name=name)]
+    return [layer(2, 2, padding, name=name, **pool)]
+
+
+class Level(NamedTuple):
+    """What a decoder may use of one level of its encoder."""
+
+    features: KerasTensor
+    indices: KerasTensor | None
+
+
+class Resampler:
+    """Takes an encoder down, and its decoder back up to the same sizes."""
+
+    def __init__(self, downsample: str, upsample: str) -> None:
+        self.downsample = arguments.choice(downsample, "downsample", DOWNSAMPLE)
+        self.upsample = arguments.choice(upsample, "upsample", UPSAMPLE)
+        self.unpools = self.upsample == "max_unpool"
+        if self.unpools and self.downsample not in ("max", "min"):
+            raise ValueError(
+                'upsample="max_unpool" needs indices, which only downsample="max" and '
+                '"min" give. Choose another `upsample`, such as "nearest". Received: '
+                f"downsample={downsample!r}"
+            )
+
+    def down(self, features: KerasTensor, name: str) -> tuple[KerasTensor, Level]:
+        x, channels = features, features.shape[channel_axis()]
+        for layer in downsampler(
+            self.downsample,
+            x.ndim - 2,
+            channels,
+            name,
+            "same",
+            return_indices=self.unpools,
+        ):
+            x = layer(x)
+        x, indices = x if self.unpools else (x, None)
+        return x, Level(features, indices)
+
+    def up(self, x: KerasTensor, level: Level, channels: int, name: str) -> KerasTensor:
+        """`x` at the size of `level`, with `channels` channels."""
+        rank, features = x.ndim - 2, level.features
+        if self.unpools:  # Each channel has indices of its own.
+            x = _project(x, features.shape[channel_axis()])
+            unpool = getattr(unpooling, f"MaxUnpooling{rank}D")(name=name)
+            return _project(unpool([x, level.indices]), channels)
+        size = (2,) * rank
+        if self.upsample == "transposed_conv":
+            x = getattr(layers, f"Conv{rank}DTranspose")(channels, 2, 2, name=name)(x)
+        elif self.upsample in _KERNELS:
+            kernel = _KERNELS[self.upsample]
+            x = FilteredUpsample(size, kernel, name=name)(_project(x, channels))
+        else:
+            layer = NNUpsample if self.upsample == "nearest" else BedOfNails
+            x = layer(size, name=name)(_project(x, channels))
+        layout = keras.config.image_data_format()
+        wanted = spatial(features.shape, layout)
+        if None in wanted or spatial(x.shape, layout) != wanted:
+            x = MatchSize(name=f"{name}_fit")([x, features])
+        return x
+
+
+def _project(x: KerasTensor, channels: int) -> KerasTensor:
+    if x.shape[channel_axis()] == channels:
+        return x
+    return convolve(x, channels, 1, use_bias=False)
