@@ -1,0 +1,250 @@
+"""Types, higher derivatives, large windows, and what is refused."""
+
+import keras
+import numpy as np
+import pytest
+from keras import ops
+
+import keras_pooling as kp
+from tests import reference
+from tests.helpers import (
+    BACKEND,
+    MODES,
+    array,
+    assert_close,
+    assert_same,
+    gradient,
+    noise,
+    only,
+    plain,
+    run,
+    single,
+    tensor,
+)
+
+INTEGERS = ["bool", "uint8", "int8", "int16", "int32"]
+INTEGERS += {
+    "tensorflow": ["uint16", "uint32", "int64", "uint64"],
+    "jax": ["uint32"],
+}.get(BACKEND, ["int64"])
+
+
+def geometry(size, stride, rank=1):
+    return {
+        "pool_size": (size,) * rank,
+        "strides": (stride,) * rank,
+        "padding": "same",
+        "dilation_rate": (1,) * rank,
+        "ceil_mode": False,
+    }
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.parametrize("mode", MODES[:2])
+def test_integers_stay_exact(dtype, mode):
+    low, high = (
+        (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    )
+    choices = np.array([low, low + 1, high - 1, high], dtype)
+    x = np.random.default_rng(0).choice(choices, (1, 40, 2))
+    windows = [geometry(3, 2), geometry(30, 1)]
+
+    def everything(x):
+        results = [kp.ops.nn_upsample(x), kp.ops.bed_of_nails(x)]
+        for window in windows:
+            values, indices = kp.ops.min_pool(x, return_indices=True, **window)
+            results += [values, kp.ops.max_unpool(values, indices, like=x, **window)]
+        return results
+
+    nails = np.zeros((1, 80, 2), dtype)
+    nails[:, ::2] = x
+    expected = [x.repeat(2, 1), nails]
+    for window in windows:
+        values, indices = reference.pool(x, False, **window)
+        expected += [values, reference.unpool(values, indices, (40,), **window)]
+    for result, wanted in zip(run(mode, everything, x), expected, strict=True):
+        assert_same(result, wanted)
+
+
+def test_large_numpy_integers_are_kept_or_refused():
+    x = single([2**40, 2**40 + 1], "int64")
+    for pool in (kp.MaxPooling1D(), kp.ops.max_pool):
+        if BACKEND == "jax":
+            with pytest.raises(ValueError, match="64-bit"):
+                pool(x)
+        else:
+            assert plain(pool(x)) == [2**40 + 1]
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype"), [(200, "uint8"), (256, "uint8"), (257, "int32")]
+)
+def test_index_type(size, dtype):
+    x = single(np.arange(size))
+    values, indices = kp.ops.max_pool(x, size, return_indices=True)
+    assert_same(indices, single([size - 1], dtype))
+    assert plain(kp.ops.max_unpool(values, indices, size)) == [0] * (size - 1) + [
+        size - 1
+    ]
+
+
+@pytest.mark.parametrize(
+    ("shape", "size"), [((1, 12, 33, 1), 31), ((1, 1200, 1), 1000)]
+)
+def test_large_windows(shape, size):
+    x, window = noise(*shape), geometry(size, 1, len(shape) - 2)
+    values, indices = reference.pool(x, **window)
+    expected = reference.unpool(values, indices, shape[1:-1], **window)
+
+    def round_trip(x):
+        found = kp.ops.max_pool(x, return_indices=True, **window)
+        return kp.ops.max_unpool(*found, **window)
+
+    y, back = run(MODES[1], lambda x: (round_trip(x), gradient(round_trip, x)), x)
+    assert_same(y, expected)
+    assert_same(back, (expected != 0).astype("float32"))
+
+
+def _round_trip(x, size):
+    found = kp.ops.max_pool(x, size, 1, return_indices=True)
+    return kp.ops.max_unpool(*found, size, 1)
+
+
+@pytest.mark.parametrize("mode", ["eager"] if BACKEND == "torch" else MODES[:3])
+@pytest.mark.parametrize(
+    "function",
+    [
+        kp.ops.min_pool,
+        lambda x: _round_trip(x, 2),
+        lambda x: _round_trip(x, 6),
+        kp.ops.nn_upsample,
+        kp.ops.blur_pool,
+    ],
+)
+def test_second_derivatives(function, mode):
+    """With `f = A x` near `x`, the Hessian of `|f|²/2` times `v` is `Aᵀ A v`."""
+
+    def hessian_times(x, v):
+        def slope(x):
+            return gradient(lambda x: function(x) * function(x) / 2, x)
+
+        return gradient(slope, x, v)
+
+    x = np.random.default_rng(0).permutation(64).reshape(1, 8, 8, 1).astype("float32")
+    v = np.sign(noise(1, 8, 8, 1)) / 4  # Too small to change a winner.
+    moved = function(tensor(x + v)) - function(tensor(x))
+    expected = gradient(function, tensor(x), moved)
+    assert_close(run(mode, hessian_times, x, v), array(expected), 1e-4)
+
+
+@only("tensorflow")
+def test_eager_calls_give_the_same_once_they_are_compiled():
+    x = noise(2, 7, 9, 3)
+    x[0, 1, 1, 0] = np.nan
+    results = [
+        array(
+            (
+                _round_trip(tensor(x), 3),
+                gradient(lambda x: _round_trip(x, 3), tensor(x)),
+            )
+        )
+        for _ in range(6)
+    ]
+    assert_same(results[-1][0], results[0][0])
+    assert_same(results[-1][1], results[0][1])
+
+
+@pytest.mark.parametrize("size", [3, 40])
+def test_compiled_code_drops_an_index_that_names_no_cell(size):
+    indices = np.array([[[200], [0], [1]], [[1], [1], [1]]], "uint8")
+    values = np.ones((2, 3, 1), "float32")
+    y = run(MODES[1], lambda v, i: kp.ops.max_unpool(v, i, size, 1), values, indices)
+    assert y[..., 0].tolist() == [
+        [0, 1, 0, 1] + [0] * (size - 2),
+        [0, 1, 1, 1] + [0] * (size - 2),
+    ]
+
+
+def test_arguments_as_people_write_them():
+    x = noise(1, 7, 8, 2)
+    expected = array(kp.ops.max_pool(x, (3, 2), (2, 2), "same"))
+    for size in ([3, 2], np.array([3, 2]), (np.int64(3), np.uint8(2))):
+        assert_same(kp.MaxPooling2D(size, np.int32(2), "SAME")(x), expected)
+        assert_same(kp.ops.max_pool(x.tolist(), size, 2, [[1, 1], 0]), expected)
+    expected = array(kp.Decimate(2, (1.0, 2.0, 1.0), "reflect")(x))
+    assert_same(kp.Decimate([2, 2], np.array([1, 2, 1]), "Reflect")(x), expected)
+
+
+X = noise(1, 4, 4, 1)
+ZEROS = np.zeros((1, 4, 4, 1), "uint8")
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: kp.MaxPooling2D(0), "`pool_size`.*1 or more.*pool_size=0"),
+        (lambda: kp.MaxPooling2D(2.5), "pool_size=2.5"),
+        (lambda: kp.MaxPooling2D(True), "pool_size=True"),
+        (lambda: kp.MaxPooling2D("2"), "pool_size='2'"),
+        (lambda: kp.MaxPooling2D(2**15), "at most"),
+        (lambda: kp.MaxPooling2D((2, 2, 2)), "2 spatial axes"),
+        (lambda: kp.MaxPooling2D(2, (1, -1)), r"strides=\(1, -1\)"),
+        (lambda: kp.MaxPooling2D(padding="causal"), "padding='causal'"),
+        (lambda: kp.MaxPooling2D(padding=2), "real cell"),
+        (lambda: kp.MaxPooling1D(padding=(0, 1)), r"such as \(\(0, 1\),\)"),
+        (lambda: kp.MaxPooling2D(ceil_mode="False"), "ceil_mode='False'"),
+        (lambda: kp.MaxPooling2D(data_format="NHWC"), "data_format='NHWC'"),
+        (lambda: kp.MaxUnpooling2D(strides=0), "strides=0"),
+        (lambda: kp.MaxUnpooling2D(output_size=(1, 4, 4, 1)), "output_size"),
+        (lambda: kp.MaxUnpooling2D(pool=3), "pool=3"),
+        (lambda: kp.NNUpsample((2, 2), output_size=(4,)), "agree"),
+        (lambda: kp.NNUpsample(padding=1), "padding=1"),
+        (lambda: kp.NNUpsample((2, 2))(X[0]), r"x\[None\]"),
+        (lambda: kp.MaxPooling2D()(X[0, ..., 0]), r"x\[None, \.\.\., None\]"),
+        (lambda: kp.ops.blur_pool(X[None, None]), "1 to 3 spatial axes"),
+        (lambda: kp.ops.blur_pool(X[:, :0]), "empty"),
+        (lambda: kp.ops.max_pool(keras.Input((4, 1))), "use the layer"),
+        (lambda: kp.MaxPooling2D()([X, X]), "one tensor"),
+        (lambda: kp.MatchSize()(X), "list of two"),
+        (lambda: kp.MatchSize()([X, X[0]]), "2 spatial axes"),
+        (lambda: kp.Decimate(kernel=[]), "empty"),
+        (lambda: kp.Decimate(kernel=[1, np.nan]), "finite"),
+        (lambda: kp.Decimate(kernel=[0.1, 0.2, -0.3]), "sum to zero"),
+        (lambda: kp.Decimate(kernel=np.ones((3, 3))), "flat sequence"),
+        (lambda: kp.Decimate(kernel="box"), "kernel='box'"),
+        (lambda: kp.FilteredUpsample(boundary="wrap"), "boundary='wrap'"),
+        (lambda: kp.MaxUnpooling2D(2)(X, ZEROS), r"layer\(\[values, indices\]"),
+        (lambda: kp.MaxUnpooling2D()([X, ZEROS]), "needs `pool_size`"),
+        (lambda: kp.MaxUnpooling2D(2)([X, ZEROS + 4]), "from 0 to 3"),
+        (lambda: kp.MaxUnpooling2D(2)([X, X]), "must be uint8"),
+        (lambda: kp.MaxUnpooling2D(2)([X, ZEROS[:, :1]]), "shape"),
+        (lambda: kp.MaxUnpooling2D(2)([X, ZEROS], like=X[0]), "`like` must have 4"),
+        (lambda: kp.MaxUnpooling2D(2, output_size=10)([X, ZEROS]), r"\(10, 10\)"),
+        (lambda: kp.MaxUnpooling2D(3, 2, "same")([X, ZEROS]), "like="),
+        (lambda: kp.MaxUnpooling2D(3, 2, 1)([X, ZEROS + 8]), "not padding"),
+        (lambda: kp.NNUpsample(output_size=7)(X), r"\(7, 7\)"),
+    ],
+)
+def test_mistakes_are_named(mistake, message):
+    with pytest.raises(ValueError, match=message):
+        mistake()
+
+
+@pytest.mark.parametrize(
+    ("settings", "length"),
+    [
+        ((3, 2), 9),
+        ((2, 3), 11),
+        ((3, 2, 1), 7),
+        ((2, 2, "same"), 8),
+        ((3, 1, "same"), 4),
+    ],
+)
+def test_default_output_size(settings, length):
+    y = kp.ops.max_unpool(single([1] * 4), single([1] * 4, "uint8"), *settings)
+    assert ops.shape(y) == (1, length, 1)
+
+
+def test_like_comes_before_output_size():
+    y = kp.NNUpsample(output_size=4)(single([1, 2]), like=np.zeros((3, 5, 7)))
+    assert plain(y) == [1, 1, 2, 2, 2]

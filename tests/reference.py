@@ -1,0 +1,145 @@
+"""The rules as plain loops over channels-last arrays, sharing no code with ours."""
+
+import itertools
+import math
+
+import numpy as np
+
+
+def _axis(n, k, s, d, padding, ceil_mode):
+    """For each window, the positions of its cells."""
+    span = (k - 1) * d + 1
+    if padding == "same":
+        count = math.ceil(n / s)
+        before = max((count - 1) * s + span - n, 0) // 2
+    else:
+        before, after = (0, 0) if padding == "valid" else padding
+        rounding = math.ceil if ceil_mode else math.floor
+        count = rounding((n + before + after - span) / s) + 1
+        while ceil_mode and (count - 1) * s - before >= n:
+            count -= 1
+    cells = [[w * s - before + j * d for j in range(k)] for w in range(count)]
+    if not cells or not all(any(0 <= p < n for p in window) for window in cells):
+        raise ValueError("no such pooling")
+    return cells
+
+
+def windows(size, pool_size, strides, padding, dilation_rate, ceil_mode):
+    """The pooled size, and for each window its real cells by number."""
+    pads = [padding] * len(size) if isinstance(padding, str) else padding
+    axes = [
+        _axis(*axis, ceil_mode)
+        for axis in zip(size, pool_size, strides, dilation_rate, pads, strict=True)
+    ]
+    counts = tuple(len(axis) for axis in axes)
+    found = {}
+    for window in np.ndindex(counts):
+        cells = itertools.product(*[a[w] for a, w in zip(axes, window, strict=True)])
+        found[window] = {
+            number: cell
+            for number, cell in enumerate(cells)
+            if all(0 <= p < n for p, n in zip(cell, size, strict=True))
+        }
+    return counts, found
+
+
+def pool(x, largest=True, **geometry):
+    counts, found = windows(x.shape[1:-1], **geometry)
+    values = np.zeros((len(x), *counts, x.shape[-1]), x.dtype)
+    small = math.prod(geometry["pool_size"]) <= 256
+    indices = np.zeros(values.shape, "uint8" if small else "int32")
+    for b, *window, c in np.ndindex(values.shape):
+        best = None
+        for number, cell in found[tuple(window)].items():
+            value = x[b, *cell, c]
+            if (
+                best is None
+                or value != value
+                or (value > best if largest else value < best)
+            ):
+                best, indices[b, *window, c] = value, number
+        values[b, *window, c] = best
+    return values, indices
+
+
+def targets(indices, size, **geometry):
+    """Pairs of a place in the pooled array and the place it names, in order."""
+    _, found = windows(size, **geometry)
+    for b, *window, c in np.ndindex(indices.shape):
+        cell = found[tuple(window)][int(indices[b, *window, c])]
+        yield (b, *window, c), (b, *cell, c)
+
+
+def unpool(values, indices, size, add=False, **geometry):
+    y = np.zeros((len(values), *size, values.shape[-1]), values.dtype)
+    for source, target in targets(indices, size, **geometry):
+        y[target] = y[target] + values[source] if add else values[source]
+    return y
+
+
+def unpool_gradient(upstream, indices, **geometry):
+    size = upstream.shape[1:-1]
+    last = {target: source for source, target in targets(indices, size, **geometry)}
+    gradient = np.zeros(indices.shape, upstream.dtype)
+    for target, source in last.items():
+        gradient[source] = upstream[target]
+    return gradient
+
+
+def block_matrix(count, length, size, padding, repeat):
+    before = (count * size - length) // 2 if padding == "same" else 0
+    matrix = np.zeros((length, count))
+    for block in range(count):
+        start = block * size - before
+        end = length if block == count - 1 else start + size
+        start = max(start, 0)
+        matrix[start : end if repeat else start + 1, block] = 1
+    return matrix
+
+
+def _named(kernel, x):
+    x = abs(x)
+    if kernel == "linear":
+        return max(1 - x, 0)
+    if kernel == "lanczos3":
+        return np.sinc(x) * np.sinc(x / 3) if x < 3 else 0
+    a = -0.5
+    if x <= 1:
+        return (a + 2) * x**3 - (a + 3) * x**2 + 1
+    return a * (x**3 - 5 * x**2 + 8 * x - 4) if x < 2 else 0
+
+
+def filter_matrix(n, factor, kernel, boundary, up):
+    def weight(high, low):
+        if isinstance(kernel, str):
+            return _named(kernel, (high + 0.5) / factor - 0.5 - low)
+        t = high - low * factor + (len(kernel) - 1) // 2
+        return (
+            kernel[t] / sum(kernel) * (factor if up else 1)
+            if 0 <= t < len(kernel)
+            else 0
+        )
+
+    matrix = np.zeros((n * factor if up else math.ceil(n / factor), n))
+    reach = 4 * factor + len(kernel)
+    for i, row in enumerate(matrix):
+        taps = {
+            j: weight(i, j) if up else weight(j, i) for j in range(-reach, n + reach)
+        }
+        interior = sum(taps.values())
+        for j, tap in taps.items():
+            while boundary == "reflect" and not 0 <= j < n:
+                j = 0 if n == 1 else -j if j < 0 else 2 * (n - 1) - j
+            if 0 <= j < n:
+                row[j] += tap
+        if boundary == "normalize" and abs(row.sum()) > 1e-9:
+            row *= interior / row.sum()
+        if isinstance(kernel, str):
+            row /= interior
+    return matrix
+
+
+def apply(matrices, x):
+    for axis, matrix in enumerate(matrices, 1):
+        x = np.moveaxis(np.tensordot(matrix, x, (1, axis)), 0, axis)
+    return x

@@ -1,0 +1,79 @@
+"""Exported files, run by the runtimes that users ship."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import keras_pooling as kp
+from tests import zoo
+from tests.helpers import BACKEND, array, needs, noise
+
+
+def saved_model(model, folder):
+    model.export(folder / "model", verbose=False)
+    serve = tf.saved_model.load(folder / "model").serve
+    return lambda inputs: [y.numpy() for y in serve(inputs)]
+
+
+def onnx(model, folder):
+    runtime = needs("onnxruntime")
+    if BACKEND == "tensorflow":
+        needs("tf2onnx")
+    model.export(str(folder / "model.onnx"), format="onnx", verbose=False)
+    session = runtime.InferenceSession(folder / "model.onnx")
+    names = [x.name for x in session.get_inputs()]
+    return lambda inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+
+
+def litert(model, folder):
+    module = needs("ai_edge_litert.interpreter")
+    model.export(folder / "model.tflite", format="litert", verbose=False)
+    assert b"Flex" not in (folder / "model.tflite").read_bytes()
+    runner = module.Interpreter(str(folder / "model.tflite")).get_signature_runner()
+    names = {len(x["shape"]): name for name, x in runner.get_input_details().items()}
+
+    def run(inputs):
+        outputs = runner(**{names[x.ndim]: x for x in inputs})
+        return [outputs[f"output_{i}"] for i in range(len(outputs))]
+
+    return run
+
+
+FORMATS = {
+    "tensorflow": [saved_model, onnx, litert],
+    "jax": [saved_model],
+    "torch": [onnx],
+}[BACKEND]
+formats = pytest.mark.parametrize("export", FORMATS)
+
+
+def check(exported, model, inputs):
+    expected = array(model(inputs))
+    for i, (y, wanted) in enumerate(zip(exported(inputs), expected, strict=True)):
+        assert (y.shape, y.dtype) == (wanted.shape, wanted.dtype), i
+        np.testing.assert_allclose(y * 1.0, wanted * 1.0, 1e-5, 1e-5, err_msg=str(i))
+
+
+@formats
+@pytest.mark.parametrize("fixed", [True, False])
+def test_every_layer(export, fixed, tmp_path):
+    model = zoo.every_layer(fixed)
+    model(zoo.inputs(1))
+    exported = export(model, tmp_path)
+    check(exported, model, zoo.inputs(1))
+    check(exported, model, zoo.inputs(3, more=0 if fixed else 3))
+
+
+@formats
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_bytes_infinities_and_nan(export, dtype, tmp_path):
+    x = np.abs(noise(2, 7, 6, 3) * 90).astype(dtype)
+    if dtype == "float32":
+        x[0, :3], x[1, 2, 2], x[1, 4, 4] = -np.inf, np.nan, np.inf
+    inputs = keras.Input(x.shape[1:], dtype=dtype)
+    values, indices = kp.MaxPooling2D(return_indices=True)(inputs)
+    outputs = [values, indices, kp.MaxUnpooling2D()(values), kp.BedOfNails()(values)]
+    model = keras.Model([inputs], outputs)
+    model([x])
+    check(export(model, tmp_path), model, [x])

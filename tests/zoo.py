@@ -1,0 +1,52 @@
+"""One model that uses every layer, and each of the ways that a layer can run."""
+
+import keras
+import numpy as np
+
+import keras_pooling as kp
+
+
+def every_layer(fixed=True, dtype="float32"):
+    """The model. With `fixed=False` it does not know its spatial sizes."""
+    line, image, volume = inputs = [
+        keras.Input(
+            shape[1:] if fixed else [None] * (len(shape) - 2) + [2], dtype=dtype
+        )
+        for shape in shapes(0)
+    ]
+    # "valid" cannot be traced on one cell, as JAX and PyTorch try for unknown sizes.
+    padding = "valid" if fixed or keras.backend.backend() == "tensorflow" else "same"
+    outputs = []
+    for x, geometry in ((line, (200, 200, padding)), (line, (28, 1, "same"))):
+        values, indices = kp.MaxPooling1D(*geometry, return_indices=True)(x)
+        outputs += [values, indices, kp.MaxUnpooling1D()([values, indices])]
+    pooled = kp.MaxPooling2D(2, 2, padding, name="named")(image)
+    dilated = kp.MinPooling1D(2, 3, [(0, 2)], dilation_rate=2, ceil_mode=True)(line)
+    deep = kp.MaxPooling3D((2, 1, 2), None, padding)(volume)
+    found = kp.MinPooling3D((1, 2, 1), None, padding, return_indices=True)(volume)
+    outputs += [
+        kp.MaxUnpooling1D()(dilated),
+        kp.MaxUnpooling2D()(kp.MinPooling2D((3, 2), 2, "same")(image)),
+        kp.MaxUnpooling3D()(deep),
+        kp.MaxUnpooling3D()(found),
+        kp.NNUpsample(pool="named")(pooled),
+        kp.BedOfNails((2, 1, 3))(volume),
+        kp.MatchSize()([pooled, image]),
+        kp.BlurPool()(image),
+        kp.Decimate(8)(line),
+        kp.FilteredUpsample()(image),
+    ]
+    return keras.Model(inputs, outputs)
+
+
+def shapes(batch, more=0):
+    return [
+        (batch, 401 + more, 2),
+        (batch, 9 + more, 8 + more, 2),
+        (batch, 5 + more, 4, 3 + more, 2),
+    ]
+
+
+def inputs(batch, more=0):
+    rng = np.random.default_rng(batch)
+    return [rng.integers(-99, 99, s).astype("float32") / 8 for s in shapes(batch, more)]
