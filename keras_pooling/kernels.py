@@ -96,6 +96,11 @@ class Filter(NamedTuple):
         """How many inputs go into one output."""
         return len(self.phases[0])
 
+    @property
+    def after(self) -> int:
+        """The most inputs past the end that an output can ask for."""
+        return self.width - 1 - self.before + (self.shift > 0)
+
     def output(self, length: Any) -> Any:
         if length is None:
             return None

@@ -88,7 +88,7 @@ class Backend:
         *indices: Tensor,
     ) -> Tensor:
         """`forward(x, *indices)`, whose gradient is `backward(g, x, *indices)`."""
-        raise NotImplementedError
+        return forward(x, *indices)
 
     # Kernels for windows and filters that are too large to unroll.
 
@@ -142,7 +142,13 @@ class Backend:
         return None
 
     def native_resize(
-        self, x: Tensor, dims: range, factors: Sequence[int], mode: str
+        self, x: Tensor, dims: range, factors: Sequence[Any], mode: str
     ) -> Tensor | None:
-        """Upsampling in "nearest", "linear" or "zeros" (bed of nails) mode."""
+        """Scales by "nearest", "zeros" (a bed of nails) or a named kernel."""
+        return None
+
+    def native_mirror(
+        self, x: Tensor, dims: range, pads: Sequence[tuple[Size, Size]]
+    ) -> Tensor | None:
+        """`x` reflected outwards by `(before, after)` cells along each axis."""
         return None

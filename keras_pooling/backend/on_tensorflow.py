@@ -12,14 +12,27 @@ from keras import ops
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 
 from keras_pooling.backend.base import Backend, Function, Tensor
-from keras_pooling.geometry import Size
+from keras_pooling.geometry import Axis, Size
 
 # Compiling takes as long as many eager calls, so it waits for shapes to come back.
 _CALLS_BEFORE_COMPILING = 3
+_KERNELS = {"linear": "triangle", "cubic": "keyscubic", "lanczos3": "lanczos3"}
 
 
 def _under_xla() -> bool:
     return bool(GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph()))
+
+
+def _suits_native(x: Tensor, dims: Sequence[int]) -> bool:
+    """Whether TensorFlow's own kernels can serve a size that is not compiled yet.
+
+    They lose NaN and infinity, and keep our other rules for images on a CPU only.
+    """
+    if not tf.executing_eagerly() or list(dims) != [1, 2]:
+        return False
+    if x.dtype != tf.float32 or "CPU" not in x.device or 0 in x.shape:
+        return False
+    return max(x.shape) < 2**20 and bool(np.isfinite(x).all())
 
 
 def _fence(x: Tensor) -> Tensor:
@@ -85,9 +98,17 @@ class TensorFlow(Backend):
             return super().best(a, b, largest)
         return tf.maximum(a, b) if largest else tf.minimum(a, b)
 
+    def constant(self, value: Any, dtype: str, near: Tensor) -> Tensor:
+        if tf.is_tensor(value):
+            return tf.cast(value, dtype)
+        return tf.constant(np.asarray(value, tf.as_dtype(dtype).as_numpy_dtype))
+
     def total(self, terms: Sequence[Tensor]) -> Tensor:
-        # Grappler would turn a chain of `+` into this, outside the XLA cluster.
-        return terms[0] if len(terms) == 1 else tf.add_n(terms)
+        if tf.executing_eagerly():
+            return super().total(terms)
+        # Grappler rewrites `add_n` and chains of `+` into operations outside the XLA
+        # cluster. It leaves sums alone that another operation, free in XLA, separates.
+        return functools.reduce(lambda a, b: tf.ensure_shape(a + b, a.shape), terms)
 
     def is_concrete(self, x: Tensor) -> bool:
         return bool(tf.executing_eagerly())
@@ -168,6 +189,37 @@ class TensorFlow(Backend):
             tf.reshape(x, (-1,)), tf.reshape(_flat(index, length), (-1,)), cells
         )
         return tf.reshape(y, (outer, length, inner))
+
+    def native_pool(
+        self, x: Tensor, axes: Sequence[Axis], largest: bool, index_dtype: str | None
+    ) -> tuple[Tensor, Tensor] | None:
+        if index_dtype or not _suits_native(x, [axis.dim for axis in axes]):
+            return None
+        if not all(a.valid and a.dilation == 1 and a.overlap <= 3 for a in axes):
+            return None
+        window = (
+            [1, axes[0].size, axes[1].size, 1],
+            [1, axes[0].stride, axes[1].stride, 1],
+        )
+        y = tf.nn.max_pool2d(x if largest else -x, *window, "VALID")
+        return y if largest else -y, None
+
+    def native_resize(
+        self, x: Tensor, dims: range, factors: Sequence[Any], mode: str
+    ) -> Tensor | None:
+        exact = set(factors) <= {0.5, 2, 4}  # It locates cells in float32.
+        if mode not in _KERNELS or not exact or not _suits_native(x, dims):
+            return None
+        size = [math.ceil(n * f) for n, f in zip(x.shape[1:3], factors, strict=True)]
+        if mode == "linear" and min(factors) > 1:
+            return tf.image.resize(x, size, "bilinear")
+        return tf.raw_ops.ScaleAndTranslate(
+            images=x,
+            size=size,
+            scale=factors,
+            translation=(0, 0),
+            kernel_type=_KERNELS[mode],
+        )
 
 
 backend = TensorFlow()

@@ -11,7 +11,8 @@ from keras_pooling.backend.base import Backend, Tensor
 from keras_pooling.geometry import Axis, Size
 from keras_pooling.kernels import Filter
 
-_DENSE_TAPS = 27  # Up to here, one convolution beats one for each axis.
+_DENSE_TAPS = 9  # Up to here, one convolution beats one for each axis.
+_FEW_CHANNELS = 8  # Below this, channels-last kernels cannot fill a vector.
 _KEEP = Filter(((1.0,),), 1, 0, 0)
 
 
@@ -27,28 +28,30 @@ def _padded(x: Tensor, ends: Sequence[int], value: float) -> Tensor:
     return functional.pad(x, pads, value=value)
 
 
-def _depthwise(x: Tensor, filters: Sequence[Filter]) -> Tensor:
-    """At least the outputs of all the filters, on a channels-first tensor."""
-    rank, channels = len(filters), int(x.shape[1])
+def _depthwise(x: Tensor, filters: Sequence[Filter], sizes: Sequence[Size]) -> Tensor:
+    """At least `sizes` outputs of the filters, on a channels-first tensor."""
     up = any(len(fir.phases) > 1 for fir in filters)
-    kernel = x.new_ones(())
-    for fir in filters:
+    kernel, strides, pads, missing = x.new_ones(()), [], [], []
+    for fir, length, size in zip(filters, x.shape[2:], sizes, strict=True):
         taps = x.new_tensor(fir.phases).T
         kernel = kernel[..., None] * (taps.flip(0) if up else taps).flatten()
+        # PyTorch pads, or trims, both ends alike. If the end needs more, it gets zeros.
+        if up:
+            stride = len(fir.phases)
+            pad = (fir.width - 1 - fir.before) * stride + fir.shift
+            needed = (size + 2 * pad - 1) // stride + 2 - fir.width
+        else:
+            stride, pad = fir.step, fir.before
+            needed = (size - 1) * stride + fir.width - 2 * pad
+        strides.append(stride)
+        pads.append(pad)
+        missing.append(fir.width + 1 if torch.jit.is_tracing() else needed - length)
+    channels = int(x.shape[1])
     kernel = kernel.expand(channels, 1, *kernel.shape).contiguous()
-    # PyTorch pads, or trims, both ends alike. Where the end needs more, it gets zeros.
-    if up:
-        strides = [len(fir.phases) for fir in filters]
-        pads = [(f.width - 1 - f.before) * len(f.phases) + f.shift for f in filters]
-        short = [
-            -((stride * (fir.width - 1) - 2 * pad) // stride)
-            for fir, stride, pad in zip(filters, strides, pads, strict=True)
-        ]
-    else:
-        strides, pads = [fir.step for fir in filters], [fir.before for fir in filters]
-        short = [fir.width - 1 - 2 * fir.before for fir in filters]
-    convolve = getattr(functional, f"conv{'_transpose' * up}{rank}d")
-    return convolve(_padded(x, short, 0), kernel, None, strides, pads, groups=channels)
+    convolve = getattr(functional, f"conv{'_transpose' * up}{len(filters)}d")
+    return convolve(
+        _padded(x, missing, 0), kernel, None, strides, pads, groups=channels
+    )
 
 
 def _window_indices(flat: Tensor, axes: Sequence[Axis], dtype: torch.dtype) -> Tensor:
@@ -63,7 +66,7 @@ def _window_indices(flat: Tensor, axes: Sequence[Axis], dtype: torch.dtype) -> T
         first = torch.arange(axis.windows, device=flat.device) * axis.stride
         cells = cells[..., None] * axis.size + cell // axis.dilation
         firsts = firsts[..., None] * axis.size + (first - axis.before) // axis.dilation
-    numbers = cells.to(dtype).flatten().index_select(0, flat.flatten())
+    numbers = cells.to(dtype).flatten().expand(len(flat), -1).gather(1, flat.flatten(1))
     if axes[0].dim == 1:
         firsts = firsts[..., None]
     return numbers.view(flat.shape) - firsts.to(dtype)
@@ -116,12 +119,13 @@ class Torch(Backend):
     ) -> Tensor:
         channels = x.ndim - 1 if dims[0] == 1 else 1
         x = x.movedim(channels, 1)
-        passes = [filters]
-        if math.prod([fir.width for fir in filters]) > _DENSE_TAPS:
-            rank = range(len(filters))
-            passes = [[filters[i] if i == j else _KEEP for i in rank] for j in rank]
-        for firs in passes:
-            x = _depthwise(x, firs)
+        if math.prod([fir.width for fir in filters]) <= _DENSE_TAPS:
+            x = _depthwise(x, filters, sizes)
+        else:
+            for i, fir in enumerate(filters):
+                alone, wanted = [_KEEP] * len(dims), list(x.shape[2:])
+                alone[i], wanted[i] = fir, sizes[i]
+                x = _depthwise(x, alone, wanted)
         return _cropped(x, sizes).movedim(1, channels)
 
     def native_pool(
@@ -130,6 +134,8 @@ class Torch(Backend):
         if not x.is_floating_point() or x.numel() == 0:
             return None
         if not all(axis.static and axis.before <= axis.size // 2 for axis in axes):
+            return None
+        if math.prod([axis.overlap for axis in axes]) > 64:  # It reads every window.
             return None
         channels = x.ndim - 1 if axes[0].dim == 1 else 1
         y = (x if largest else -x).movedim(channels, 1)
@@ -155,25 +161,46 @@ class Torch(Backend):
         return values if largest else -values, indices
 
     def native_resize(
-        self, x: Tensor, dims: range, factors: Sequence[int], mode: str
+        self, x: Tensor, dims: range, factors: Sequence[Any], mode: str
     ) -> Tensor | None:
         if not x.is_floating_point() or x.numel() == 0 or torch.jit.is_tracing():
             return None
+        if mode in ("cubic", "lanczos3") or min(factors) < 1:
+            return None
         sizes = [x.shape[dim] * n for dim, n in zip(dims, factors, strict=True)]
         if mode == "zeros":
-            y = x.new_zeros((*x.shape[: dims.start], *sizes, *x.shape[dims.stop :]))
-            steps = [1] * dims.start + list(factors)
-            y[tuple(slice(None, None, step) for step in steps)] = x
-            return y
-        # It locates cells in float32, which is exact on short axes only, and for
-        # linear weights only if the factors are powers of two.
-        if max(sizes) > 2**20 or (mode == "linear" and any(n & n - 1 for n in factors)):
-            return None
-        linear = ("linear", "bilinear", "trilinear")[len(dims) - 1]
-        mode = linear if mode == "linear" else "nearest-exact"
+            shape = (*x.shape[: dims.start], *sizes, *x.shape[dims.stop :])
+            for dim in reversed(dims):
+                x = x.unsqueeze(dim + 1)
+            ends = [end for n in factors for end in (0, n - 1)]
+            return _padded(x, ends + [0] * (len(shape) - dims.stop), 0).reshape(shape)
         channels = x.ndim - 1 if dims[0] == 1 else 1
-        y = functional.interpolate(x.movedim(channels, 1), sizes, mode=mode)
-        return y.movedim(1, channels)
+        x = x.movedim(channels, 1)
+        few = x.shape[1] < _FEW_CHANNELS
+        # It locates cells in float32, which is exact on short axes only, and weighs
+        # them exactly only if the factors are powers of two.
+        if max(sizes) > 2**20:
+            return None
+        if mode == "nearest":
+            x, mode = x.contiguous() if few else x, "nearest-exact"
+        elif few or any(n & n - 1 for n in factors):
+            return None
+        else:
+            mode = ("linear", "bilinear", "trilinear")[len(dims) - 1]
+        return functional.interpolate(x, sizes, mode=mode).movedim(1, channels)
+
+    def native_mirror(
+        self, x: Tensor, dims: range, pads: Sequence[tuple[Size, Size]]
+    ) -> Tensor | None:
+        if torch.jit.is_tracing() or any(
+            max(pad) >= x.shape[dim] for dim, pad in zip(dims, pads, strict=True)
+        ):
+            return None
+        channels = x.ndim - 1 if dims[0] == 1 else 1
+        ends = [n for pad in reversed(pads) for n in pad]
+        return functional.pad(x.movedim(channels, 1), ends, "reflect").movedim(
+            1, channels
+        )
 
 
 backend = Torch()

@@ -17,7 +17,7 @@ from keras_pooling.geometry import (
     spatial_rank,
 )
 from keras_pooling.kernels import Filter, Kernel
-from keras_pooling.ops.resample import MAX_TERMS, Map, resample
+from keras_pooling.ops.resample import MAX_TERMS, Map, resample, transpose
 from keras_pooling.ops.tensors import (
     along,
     arrays_for,
@@ -84,46 +84,48 @@ def run_filtering(settings: Filtering, x: Tensor) -> Tensor:
         raise ValueError(f"No spatial axis may be empty. Received: shape {show(shape)}")
     if not keras.backend.is_float_dtype(dtype_of(x)):
         x = cast(x, keras.config.floatx())
-    if settings.up and settings.kernels[0] == "linear" and boundary == "normalize":
-        y = backend.native_resize(x, dims, settings.factors, "linear")
-        if y is not None:
-            return y
-    if backend.fuses and max(fir.width for fir in filters) <= MAX_TERMS:
+
+    def maps() -> list[Map]:
         pairs = zip(dims, filters, strict=True)
-        return resample(x, [_map(fir, x, dim, boundary) for dim, fir in pairs])
+        return [_map(fir, x, dim, boundary) for dim, fir in pairs]
+
+    if isinstance(settings.kernels[0], str) and boundary == "normalize":
+        scales = [n if settings.up or n == 1 else 1 / n for n in settings.factors]
+        y = backend.native_resize(x, dims, scales, settings.kernels[0])
+        if y is not None:
+            return backend.with_gradient(
+                lambda _: y, lambda g, _: transpose(g, maps()), x
+            )
+    # A table may read each input several times over, but not once for each of many taps.
+    if backend.fuses and all(f.width <= max(MAX_TERMS, 8 * f.step) for f in filters):
+        return resample(x, maps())
     return cast(_convolve(widen(x), dims, filters, boundary), dtype_of(x))
 
 
 def _map(fir: Filter, x: Tensor, dim: int, boundary: str) -> Map:
-    """A short filter, as a table of what each output reads."""
+    """A filter, as a table of what each output reads."""
     length = shape_of(x)[dim]
     xp, first, phase = _outputs(fir, length)
-    gain = _gain(fir, length, x) if boundary == "normalize" else 1
-    places, weights = [], []
-    for q, taps in enumerate(np.array(fir.phases).T):
-        if not taps.any():
-            continue
-        place, weight = first + q, _look_up(taps, phase, x) * gain
-        if boundary == "reflect":
-            places.append(_mirror(xp, place, length))
-        else:
-            places.append(xp.clip(place, 0, length - 1))
-            weight = xp.where(places[-1] == place, weight, 0)
-        weights.append(weight)
-    return Map(dim, length, places, weights)
+    taps = np.array(fir.phases)
+    (used,) = taps.any(0).nonzero()
+    q = used[:, None] if xp is np else backend.constant(used[:, None], "int32", x)
+    wanted, weights = first + q, _look_up(taps.ravel(), phase * fir.width + q, x)
+    if boundary == "reflect":
+        return Map(dim, length, len(used), _mirror(xp, wanted, length), weights)
+    if boundary == "normalize":
+        weights = weights * _gain(fir, length, x)
+    places = xp.clip(wanted, 0, length - 1)
+    return Map(dim, length, len(used), places, xp.where(places == wanted, weights, 0))
 
 
 def _convolve(
     x: Tensor, dims: range, filters: Sequence[Filter], boundary: str
 ) -> Tensor:
-    """The same by convolution, whose cost to compile ignores the filter's length."""
+    """The same by convolution, whose memory does not grow with the filter's length."""
     lengths = [shape_of(x)[dim] for dim in dims]
     sizes = list(map(Filter.output, filters, lengths))
     if boundary == "reflect":
-        for dim, fir, length in zip(dims, filters, lengths, strict=True):
-            xp = arrays_for(length)
-            wanted = xp.arange(length + fir.width, dtype="int32") - fir.before
-            x = backend.take(x, _mirror(xp, wanted, length), dim)
+        x = _mirrored(x, dims, [(fir.before, fir.after) for fir in filters])
         filters = [fir._replace(before=0) for fir in filters]
     y = backend.correlate(x, dims, filters, sizes)
     if boundary == "normalize":
@@ -158,6 +160,17 @@ def _look_up(table: np.ndarray, index: Any, x: Tensor) -> Any:
         return table[index]
     dtype = "float64" if dtype_of(x) == "float64" else "float32"
     return backend.take(backend.constant(table, dtype, x), index, 0)
+
+
+def _mirrored(x: Tensor, dims: range, pads: Sequence[tuple[int, int]]) -> Tensor:
+    if (native := backend.native_mirror(x, dims, pads)) is not None:
+        return native
+    for dim, (before, after) in zip(dims, pads, strict=True):
+        length = shape_of(x)[dim]
+        xp = arrays_for(length)
+        wanted = xp.arange(before + length + after, dtype="int32") - before
+        x = backend.take(x, _mirror(xp, wanted, length), dim)
+    return x
 
 
 def _mirror(xp: Any, position: Any, length: Size) -> Any:

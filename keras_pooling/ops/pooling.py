@@ -1,10 +1,11 @@
 """Max and min pooling."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from keras_pooling import arguments
 from keras_pooling.backend import Tensor, backend
-from keras_pooling.geometry import Checks, Pool, spatial_rank
+from keras_pooling.geometry import Axis, Checks, Pool, spatial_rank
 from keras_pooling.ops import scatter, windows
 from keras_pooling.ops.tensors import as_tensor, shape_of
 
@@ -32,8 +33,11 @@ def run_pooling(settings: Pooling, x: Tensor) -> Any:
         return windows.extreme(backend.guard(x, checks.pending), axes, largest)
 
     def backward(g: Tensor, x: Tensor, *found: Tensor) -> Tensor:
+        limit = windows.overlap_limit(g, axes)
+        if max(axis.overlap for axis in axes) <= limit < windows.overlap(axes):
+            return _back_axis_by_axis(g, x, axes, largest)
         indices = found[0] if found else find_indices(x, pool, largest)
-        if windows.can_place(axes):
+        if windows.overlap(axes) <= limit:
             return windows.place(g, indices, axes, add=True)
         return scatter.place(g, indices, axes, add=True, trusted=True)
 
@@ -48,6 +52,19 @@ def run_pooling(settings: Pooling, x: Tensor) -> Any:
     else:
         values = scatter.pick(x, found[0], axes, trusted=True)
     return (values, found[0]) if return_indices else values
+
+
+def _back_axis_by_axis(
+    g: Tensor, x: Tensor, axes: Sequence[Axis], largest: bool
+) -> Tensor:
+    """The gradient of pooling the last axis first, which picks the same cells."""
+    *others, last = axes
+    if others:
+        g = _back_axis_by_axis(g, windows.extreme(x, [last], largest), others, largest)
+    dtype = "uint8" if last.size <= 256 else "int32"
+    return windows.place(
+        g, windows.winners(x, [last], largest, dtype), [last], add=True
+    )
 
 
 def find_indices(x: Tensor, pool: Pool, largest: bool) -> Tensor:

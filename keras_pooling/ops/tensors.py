@@ -65,6 +65,11 @@ def or_zero(condition: Tensor, x: Tensor) -> Tensor:
     return backend.where(condition, x, backend.constant(0, dtype_of(x), x))
 
 
+def many_channels(x: Tensor, first_dim: int) -> bool:
+    """Whether each cell is a run of memory long enough for vector instructions."""
+    return first_dim == 1 and known(x.shape[-1]) and x.shape[-1] >= 16
+
+
 def arrays_for(*sizes: Size) -> Any:
     """NumPy, to work out positions in advance, or `keras.ops` to leave it to the graph.
 

@@ -108,7 +108,7 @@ def run_unpooling(
     values = backend.guard(values, checks.pending)
     if indices is None:
         indices = find_indices(pool_input, settings.undo.pool, settings.largest)
-    if not windows.can_place(axes):
+    if windows.overlap(axes) > windows.overlap_limit(values, axes):
         return scatter.place(values, indices, axes, add=False, trusted=settings.trusted)
 
     def forward(values: Tensor, indices: Tensor) -> Tensor:

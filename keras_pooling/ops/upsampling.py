@@ -72,6 +72,10 @@ def _blocks(x: Tensor, axes: Sequence[Axis], repeat: bool) -> Tensor:
             x, axes = y, [a._replace(stride=1, windows=y.shape[a.dim]) for a in axes]
             if all(axis.length == axis.windows for axis in axes):
                 return x
+            if not backend.fuses and all(a.length <= a.windows for a in axes):
+                return x[
+                    (slice(None),) * dims.start + tuple(slice(a.length) for a in axes)
+                ]
     return resample(x, [_block_map(axis, repeat) for axis in axes])
 
 
@@ -81,9 +85,9 @@ def _block_map(axis: Axis, repeat: bool) -> Map:
     least = min if known(axis.before) else xp.minimum
     before = least(axis.before, axis.stride - 1)
     position = xp.arange(axis.length, dtype="int32")
-    block = xp.minimum((position + before) // axis.stride, axis.windows - 1)
+    block = xp.minimum((position + before) // axis.stride, axis.windows - 1)[None]
     first = None if repeat else position == xp.maximum(block * axis.stride - before, 0)
-    return Map(axis.dim, axis.windows, [block], [first], exact=True)
+    return Map(axis.dim, axis.windows, 1, block, first, exact=True)
 
 
 @backend.entry_point

@@ -20,6 +20,7 @@ from keras_pooling.ops.tensors import (
     arrays_for,
     cast,
     dtype_of,
+    many_channels,
     or_zero,
     read,
     widen,
@@ -46,9 +47,16 @@ def is_small(axes: Sequence[Axis]) -> bool:
     return math.prod([axis.size for axis in axes]) <= _UNROLL
 
 
-def can_place(axes: Sequence[Axis]) -> bool:
-    """Whether `place` is the fast way, with few windows to a cell."""
-    return backend.fuses and math.prod([axis.overlap for axis in axes]) <= _UNROLL
+def overlap(axes: Sequence[Axis]) -> int:
+    """The most windows that share a cell, which is the number of terms in `place`."""
+    return math.prod([axis.overlap for axis in axes])
+
+
+def overlap_limit(x: Tensor, axes: Sequence[Axis]) -> int:
+    """The most overlap at which `place` is faster than a scatter."""
+    if not backend.fuses:
+        return 0
+    return 16 if many_channels(x, axes[0].dim) else 8
 
 
 def extreme(x: Tensor, axes: Sequence[Axis], largest: bool) -> Tensor:
@@ -189,14 +197,14 @@ def _stages(axes: Sequence[Axis]) -> list[_Stage]:
     Along an axis, each stage joins the runs of the one before into longer runs, so
     the work per cell grows with the logarithm of the window.
     """
-    if is_small(axes):
+    if is_small(axes) and overlap(axes) <= 9:
         return [[_cells(a, weight, range(a.size)) for a, weight in _weighted(axes)]]
     stages: list[_Stage] = []
     for axis, weight in reversed(_weighted(axes)):
         joins: list[list[int]] = []  # For each stage, where its runs start.
         run = 1
         while run < axis.size or not joins:
-            joined = min(run * _RADIX, axis.size)
+            joined = axis.size if axis.size <= run * (_RADIX + 2) else run * _RADIX
             joins.append([min(at, joined - run) for at in range(0, joined, run)])
             run = joined
         source, grid = axis, 1

@@ -119,6 +119,8 @@ def _round_trip(x, size):
         lambda x: _round_trip(x, 6),
         kp.ops.nn_upsample,
         kp.ops.blur_pool,
+        kp.ops.decimate,
+        kp.ops.filtered_upsample,
     ],
 )
 def test_second_derivatives(function, mode):
