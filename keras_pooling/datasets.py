@@ -43,9 +43,9 @@ def load_npz(
     """`(x_train, y_train), (x_test, y_test)` from a file with those four arrays.
 
     Images are `(N, height, width, channels)`, or grey without the last axis. They come
-    out as float32, and with integers scaled from 0..255 (uint16: 0..65535) to 0..1. Labels are class
-    numbers, one for each image or, with `per_pixel`, one for each pixel. They may have
-    a last axis of 1.
+    out as float32, with integers scaled from 0..255 (uint16: 0..65535) to 0..1. Labels
+    are class numbers, one for each image or, with `per_pixel`, one for each pixel. They
+    may have a last axis of 1.
     """
     keys = ("x_train", "y_train", "x_test", "y_test")
     file = np.load(Path(path).expanduser())

@@ -81,7 +81,7 @@ def test_against_pytorch(rank):
         assert_same(values, theirs.numpy())
         check_flat(indices, flat, x.shape, size, 2, pad, convention="torch", **settings)
         unpool = getattr(torch.nn.functional, f"max_unpool{rank}d")
-        # PyTorch's unpooling knows no dilation, but reads the window only to check sizes.
+        # PyTorch's unpooling has no dilation, and needs the window only for sizes.
         y = unpool(theirs, flat, (size - 1) * dilation + 1, 2, pad, x.shape[2:])
         ours = kp.ops.max_unpool(
             values, indices, size, 2, pad, ceil_mode=ceil, like=x, **settings

@@ -58,7 +58,7 @@ class _Call:
         self.graph: Any = None
 
     def __call__(self, tensors: Sequence[Tensor]) -> Any:
-        given = [x for x in tensors if x is not None]
+        given = [tf.convert_to_tensor(x) for x in tensors if x is not None]
         if self.graph is None:
             self.calls += 1
             if self.calls <= _CALLS_BEFORE_COMPILING:
@@ -150,15 +150,13 @@ class TensorFlow(Backend):
 
     def once(self, key: Hashable, x: Tensor, function: Callable[[], Tensor]) -> Tensor:
         # Grappler merges no operations across scopes, so equal work is found here.
-        if tf.executing_eagerly() or not tf.is_symbolic_tensor(x):
-            return function()
         graph = tf.compat.v1.get_default_graph()
-        if x.graph is not graph:
+        if not tf.is_symbolic_tensor(x) or x.graph is not graph:
             return function()
-        results = graph.get_collection_ref(("keras_pooling", key, x.name))
-        if not results:
-            results.append(function())
-        return results[0]
+        results = vars(x).setdefault("_keras_pooling_results", {})
+        if key not in results:
+            results[key] = function()
+        return results[key]
 
     def with_gradient(
         self,

@@ -107,7 +107,8 @@ class FilteredUpsample(BaseFilter):
     With a named kernel this is bilinear, bicubic or Lanczos interpolation. `kernel`,
     `boundary` and `data_format` are those of `Decimate`.
 
-    >>> np.ravel(FilteredUpsample()(np.array([0, 4], "float32")[None, :, None])).tolist()
+    >>> x = np.array([0, 4], "float32")[None, :, None]
+    >>> np.ravel(FilteredUpsample()(x)).tolist()
     [0.0, 1.0, 3.0, 4.0]
     """
 

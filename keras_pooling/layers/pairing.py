@@ -87,7 +87,7 @@ class PairedLayer(SpatialLayer):
                     f"{name}={ours!r} in '{self.name}'"
                 )
 
-    def _pair(self, node: Node, finds_indices: bool) -> dict[str, Any]:
+    def _pair(self, node: Node, keep_input: bool) -> dict[str, Any]:
         """The call arguments that tie this layer to the pool called in `node`."""
         pairing = Pairing.of(node)
         for call in graph.calls(self):
@@ -95,11 +95,11 @@ class PairedLayer(SpatialLayer):
             if text and loads(text)[1:3] != pairing[1:3]:
                 raise ValueError(
                     f"'{self.name}' is shared between the differing pools "
-                    f"'{loads(text).name}' and '{pairing.name}'. Give each pool a layer "
-                    "of its own, with `pool=` if need be."
+                    f"'{loads(text).name}' and '{pairing.name}'. Give each pool a "
+                    "layer of its own, with `pool=` if need be."
                 )
         # An edge that is not needed would stop users from cutting out the decoder.
-        needed = finds_indices or None in pairing.input_size
+        needed = keep_input or None in pairing.input_size
         edge = {"pool_input": node.input_tensors[0]} if needed else {}
         return {"pairing": pairing.dumps(), **edge}
 

@@ -86,7 +86,7 @@ class BaseUnpooling(pairings.PairedLayer):
             )
         self._agreed({**paired.pool.settings(), "pool": paired.name}, paired)
         kwargs.pop("pool_input", None)
-        return {**kwargs, **self._pair(node, finds_indices=indices is None)}
+        return {**kwargs, **self._pair(node, keep_input=indices is None)}
 
     def _unpaired(self, indices: Any) -> Pool:
         if indices is None:

@@ -59,7 +59,7 @@ class BaseUpsampling(pairings.PairedLayer):
                 shared = {name: theirs[name] for name in ("padding", "data_format")}
                 self._agreed({"size": size, **shared}, paired)
                 kwargs.pop("pool_input", None)
-                kwargs.update(self._pair(node, finds_indices=False))
+                kwargs.update(self._pair(node, keep_input=True))
         return super().__call__(inputs, **kwargs)
 
     def _settings(self, shape: Shape, pairing: str | None) -> Upsampling:

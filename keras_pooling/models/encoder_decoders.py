@@ -94,7 +94,7 @@ def _check(
         )
     if not arguments.is_sequence(widths) or len(widths) == 0:
         raise ValueError(
-            f"`widths` must list the channels of each level. Received: widths={widths!r}"
+            f"`widths` must list each level's channels. Received: widths={widths!r}"
         )
     clean = [arguments.whole(width, "widths", received=widths) for width in widths]
     return inputs, clean, arguments.classes(classes, activation)

@@ -96,7 +96,7 @@ def run_filtering(settings: Filtering, x: Tensor) -> Tensor:
             return backend.with_gradient(
                 lambda _: y, lambda g, _: transpose(g, maps()), x
             )
-    # A table may read each input several times over, but not once for each of many taps.
+    # A table may read each input several times, but not once for each of many taps.
     if backend.fuses and all(f.width <= max(MAX_TERMS, 8 * f.step) for f in filters):
         return resample(x, maps())
     return cast(_convolve(widen(x), dims, filters, boundary), dtype_of(x))

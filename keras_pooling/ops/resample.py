@@ -44,7 +44,7 @@ class Map(NamedTuple):
 
 def resample(x: Tensor, maps: Sequence[Map]) -> Tensor:
     """Applies one map for each axis."""
-    if not backend.fuses or not all(m.is_table for m in maps):
+    if not backend.fuses or not all(map(_is_even, maps)):
         return _apply(x, maps)
     return backend.with_gradient(
         lambda x: _apply(x, maps), lambda g, _: transpose(g, maps), x
@@ -104,6 +104,14 @@ def _weighted(x: Tensor, m: Map, spread: Any, weights: Any) -> Tensor:
     if backend.fuses and m.is_table and weights.all():
         return x
     return or_zero(spread(weights, dtype="bool"), x)
+
+
+def _is_even(m: Map) -> bool:
+    """False if one input is read so often that the transpose would be mostly empty."""
+    if not m.is_table:
+        return False
+    most = np.bincount(m.places.ravel()).max() if m.exact else 0
+    return bool(most <= max(MAX_TERMS, 4 * m.places.size / m.length))
 
 
 def _transposed(m: Map) -> Map:

@@ -91,7 +91,7 @@ def check_index_range(indices: Tensor, axes: Sequence[Axis], pool: Pool) -> None
         raise ValueError(
             "`indices` must name cells of the output, not padding. If the pool's input "
             "was larger, give its size with `like=` or `output_size=`. Received: an "
-            f"output size of {tuple(axis.length for axis in axes)} and {pool.describe()}"
+            f"output size of {tuple(a.length for a in axes)} and {pool.describe()}"
         )
 
 

@@ -227,6 +227,13 @@ def test_upsamplers_undo_a_named_pool(layer, geometry, expected, length, tmp_pat
     assert plain(reloaded(model, tmp_path / "a.keras")(single([1] * 5))) == expected
 
 
+def test_a_sequential_runs_at_another_size_than_it_was_built_for():
+    for back in (kp.NNUpsample(pool="a"), kp.MaxUnpooling2D()):
+        model = keras.Sequential([kp.MaxPooling2D(name="a"), back])
+        for x in (X, X[:, 1:]):
+            assert tuple(model(x).shape) == x.shape
+
+
 def test_the_layout_comes_from_the_pool():
     pool = kp.MaxPooling2D(data_format="channels_first")
     x = np.moveaxis(X, -1, 1)
