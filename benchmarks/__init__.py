@@ -1,0 +1,1 @@
+"""Times every layer against its peers. See docs/performance.md."""

@@ -1,0 +1,137 @@
+"""Each function yields one table: its heading, then its rows."""
+
+import math
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+import keras_pooling as kp
+from benchmarks import jobs, timing
+from benchmarks.compare import Shape, compare, draw, prepare
+from benchmarks.timing import BACKEND, Plain, bind, medians, seconds
+
+Rows = Iterator[tuple[Any, ...]]
+UPSAMPLERS = ("NNUpsample", "BedOfNails", "FilteredUpsample")
+
+
+def targets(names: list[str], _: np.random.Generator) -> Rows:
+    columns = "÷ floor", "Ratios"
+    yield "Layer", "Input", "Both passes, ms", *columns, "Forward, ms", *columns
+    for name in names:
+        features = (12 if name.startswith(UPSAMPLERS) else 32, 56, 56, 64)
+        photos = (4, 512, 512, 3)
+        for shape in [photos] if "15/1" in name else [features, photos]:
+            yield name, shape, *compare(name, shape), *compare(name, shape, False)
+
+
+def _random_shape(name: str, first: bool, rng: np.random.Generator) -> Shape:
+    rank = rng.integers(1, 3 if "15/1" in name else 4)
+    channels, batch = rng.choice([1, 3, 24, 96]), rng.choice([1, 4, 9])
+    cells = 2.5e5 * 100 ** rng.random()  # 1 to 100 MB, on the larger side.
+    cells /= 2**rank if name.startswith(UPSAMPLERS) else 8 if "15/1" in name else 1
+    side = (cells / channels / batch) ** (1 / rank)
+    size = [max(int(side * rng.uniform(0.8, 1.25)), 16) for _ in range(rank)]
+    shape = (batch, channels, *size) if first else (batch, *size, channels)
+    return tuple(map(int, shape))
+
+
+def grid(names: list[str], rng: np.random.Generator) -> Rows:
+    yield "Layer", "Input", "Call", "ms", "÷ floor", "Ratios"
+    interfaces = ["eager", "default", "jit", "model"]
+    interfaces += ["any batch"] * (BACKEND == "tensorflow")
+    for i, name in enumerate(rng.permutation(names)):
+        layout = "channels_first" if rng.random() < 0.3 else "channels_last"
+        shape = _random_shape(name, layout == "channels_first", rng)
+        dtype = str(rng.choice(["float32", "float16", "bfloat16"], p=[0.7, 0.15, 0.15]))
+        interface, backward = interfaces[i % len(interfaces)], rng.random() < 0.7
+        keras.config.set_image_data_format(layout)
+        keras.config.set_dtype_policy(dtype)
+        result = compare(name, shape, backward, interface, dtype)
+        keras.config.set_image_data_format("channels_last")
+        keras.config.set_dtype_policy("float32")
+        call = f"{interface}, {'both passes' if backward else 'forward'}"
+        yield name, f"{shape} {layout} {dtype}", call, *result
+
+
+def eager(names: list[str], rng: np.random.Generator) -> Rows:
+    yield "Layer", "One 32×32 image, ms", "Ratio", "50 new sizes, ms each", "Ratio"
+    sizes = zip(*[rng.permutation(np.arange(64, 320))[:50] for _ in "hw"], strict=True)
+    images = [draw((1, height, width, 3)) for height, width in sizes]
+    for name in names:
+        job, x, _ = prepare(name, (1, 32, 32, 3), False, "float32")
+        peer = next(iter(job.peers.values()))
+        if isinstance(job.ours, keras.Model):  # It is built for one size.
+            continue
+        if isinstance(peer, Plain):
+            if BACKEND != "torch":
+                continue
+            peer = jobs.Apply(lambda x, f=peer.function: f(x.movedim(-1, 1)))
+        pair = job.ours, peer
+        own, theirs = medians([bind(f, x, None, "eager") for f in pair], 0.3)
+        each = [[seconds(bind(f, x, None, "eager")) for f in pair] for x in images]
+        new, others = np.mean(each, axis=0) * 1000
+        small = f"{own:.2f}", f"{theirs / own:.2f}×"
+        yield name, *small, f"{new:.1f}", f"{others / new:.2f}×"
+
+
+def _round_trip(size: int, x: Any) -> Any:
+    found = kp.ops.max_pool(x, size, 1, return_indices=True)
+    return kp.ops.max_unpool(*found, size, 1)
+
+
+def first_call(names: list[str], _: np.random.Generator) -> Rows:
+    yield "Layer", "Input", "First call of both passes, s"
+    runs = []
+    for name in names:
+        job, x, g = prepare(name, (2, 61, 67, 5), True, "float32")
+        runs.append((name, job.ours, x, g))
+    for shape, size in (((2, 128, 128, 3), 31), ((2, 10000, 3), 1000)):
+        x = draw(shape)
+        runs.append((f"pool + unpool {size}/1", partial(_round_trip, size), x, x))
+    for name, function, x, g in runs:
+        yield name, tuple(x.shape), f"{seconds(bind(function, x, g, 'default')):.1f}"
+
+
+def _kilobytes(field: str) -> int:
+    status = Path("/proc/self/status").read_text()
+    return int(re.findall(rf"{field}:\s*(\d+)", status)[0])
+
+
+def memory(names: list[str], _: np.random.Generator) -> Rows:
+    """Linux only."""
+    yield "Layer", "Peak ÷ (input + output) at 50 MB", "At 150 MB"
+    for name in names:
+        peaks = []
+        for batch in (16, 48):
+            side = 112 if name.startswith(UPSAMPLERS) else 224
+            job, x, g = prepare(name, (batch, side, side, 16), True, "float32")
+            run = bind(job.ours, x, g, "default")
+            run()
+            Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
+            before = _kilobytes("VmRSS")
+            run()
+            cells = math.prod(x.shape) + math.prod(g.shape)
+            peaks.append(f"{(_kilobytes('VmHWM') - before) * 256 / cells:.1f}")
+        yield name, *peaks
+
+
+def segnet(_: list[str], rng: np.random.Generator) -> Rows:
+    yield "SegNet, 8×88×120", "ms", "Ratio to argmax + scatter"
+    x, y = draw((8, 88, 120, 3)), rng.integers(0, 11, (8, 88, 120))
+    models = [kp.models.segnet((88, 120, 3), 11, (16, 32, 64))]
+    if BACKEND == "tensorflow":
+        models.append(jobs.segnet_on_argmax(models[0]))
+        timing.check_agreement(*[[model(x)] for model in models], 1e-4)
+    for model in models:
+        model.compile("adam", "sparse_categorical_crossentropy")
+    for step, inputs in (("predict_on_batch", [x]), ("train_on_batch", [x, y])):
+        own, *peer = medians([partial(getattr(m, step), *inputs) for m in models], 4)
+        yield step, f"{own:.1f}", "".join(f"{time / own:.2f}×" for time in peer)
+
+
+TABLES = {f.__name__: f for f in (targets, segnet, eager, grid, first_call, memory)}

@@ -1,0 +1,159 @@
+"""Runs contenders through one interface, checks that they agree, and times them."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import ops
+
+BACKEND = keras.backend.backend()
+Run = Callable[[], Any]
+
+
+class Plain(NamedTuple):
+    """A function of PyTorch's own, on channels-first tensors, whatever the backend."""
+
+    function: Callable[[Any], Any]
+
+
+def _tensorflow(function: Any, x: Any, g: Any, interface: str) -> Run:
+    import tensorflow as tf
+
+    def step(x: Any, *g: Any) -> Any:
+        if not g:
+            return [function(x)]
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = function(x)
+        return y, tape.gradient(y, x, g[0])
+
+    inputs = [x] if g is None else [x, g]
+    if interface == "eager":
+        return lambda: step(*inputs)
+    batch = [None] if interface == "any batch" else [len(x)]
+    specs = [tf.TensorSpec([*batch, *a.shape[1:]], a.dtype) for a in inputs]
+    graph = tf.function(step, specs, jit_compile=interface == "jit", autograph=False)
+    return lambda: graph(*inputs)
+
+
+def _jax(function: Any, x: Any, g: Any, interface: str) -> Run:
+    import jax
+
+    def step(x: Any, g: Any) -> Any:
+        if g is None:
+            return [function(x)]
+        y, back = jax.vjp(function, x)
+        return y, *back(g)
+
+    compiled = step if interface == "eager" else jax.jit(step)
+    return lambda: jax.block_until_ready(compiled(x, g))
+
+
+def _torch(function: Any, x: Any, g: Any, interface: str) -> Run:
+    import torch
+
+    if interface == "jit":
+        torch.compiler.reset()
+        function = torch.compile(function)
+    x = x.detach().requires_grad_(g is not None)
+
+    def step() -> Any:
+        y = function(x)
+        results = [y] if g is None else [y, *torch.autograd.grad(y, x, g)]
+        if y.is_cuda:
+            torch.cuda.synchronize()
+        return results
+
+    return step
+
+
+class _Gain(keras.layers.Layer):
+    """One weight, so that training needs the gradient of what follows."""
+
+    def build(self, input_shape: Any) -> None:
+        self.gain = self.add_weight((), "ones")
+
+    def call(self, x: Any) -> Any:
+        return x * self.gain
+
+
+def _through_model(function: Any, x: Any, g: Any) -> Run:
+    dtype = keras.backend.standardize_dtype(x.dtype)
+    inputs = keras.Input(tuple(x.shape[1:]), dtype=dtype)
+    hidden = inputs if g is None else _Gain(dtype=dtype)(inputs)
+    if not isinstance(function, keras.layers.Layer):
+        function = keras.layers.Lambda(function, dtype=dtype)
+    model = keras.Model(inputs, function(hidden))
+    if g is None:
+        return lambda: [model.predict_on_batch(x)]
+    model.compile(keras.optimizers.SGD(0.0), "mse")
+    return lambda: [model.train_on_batch(x, g)]
+
+
+def bind(function: Any, x: Any, g: Any, interface: str) -> Run:
+    """One forward call, with a backward one if the output's gradient `g` is given.
+
+    "default" is how `fit` runs a layer: as a graph without XLA on TensorFlow, jitted
+    on JAX, and eagerly on PyTorch.
+    """
+    if interface == "model":
+        return _through_model(function, x, g)
+    return {"tensorflow": _tensorflow, "jax": _jax, "torch": _torch}[BACKEND](
+        function, x, g, interface
+    )
+
+
+def bind_plain(peer: Plain, x: Any, g: Any, layout: str) -> list[Run]:
+    """The peer in each of PyTorch's two memory layouts."""
+    import torch
+
+    channels = -1 if layout == "channels_last" else 1
+    dtype = getattr(torch, keras.backend.standardize_dtype(x.dtype))
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+
+    def convert(a: Any, inner: int) -> Any:
+        if a is None:
+            return None
+        a = torch.tensor(numbers(a), dtype=dtype, device=device).movedim(
+            channels, inner
+        )
+        return a.contiguous().movedim(inner, 1)
+
+    def runner(inner: int) -> Run:
+        run = _torch(peer.function, convert(x, inner), convert(g, inner), "eager")
+        return lambda: [result.movedim(1, channels) for result in run()]
+
+    return [runner(1), runner(-1)]
+
+
+def numbers(x: Any) -> np.ndarray:
+    if hasattr(x, "detach"):
+        return x.detach().float().cpu().numpy()
+    return np.asarray(ops.convert_to_numpy(x), "float32")
+
+
+def check_agreement(ours: Any, theirs: Any, tolerance: float) -> None:
+    for a, b in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(numbers(a), numbers(b), tolerance, tolerance)
+
+
+def seconds(run: Run) -> float:
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
+
+
+def medians(runs: list[Run], budget: float = 1.2, pause: float = 0) -> list[float]:
+    """Median milliseconds of each, taking turns for about `budget` seconds."""
+    for run in runs:  # Past the calls after which eager TensorFlow compiles.
+        for _ in range(5):
+            if seconds(run) > 0.25 and run is not runs[0]:
+                break
+    times: list[list[float]] = []
+    deadline = time.perf_counter() + budget
+    while len(times) < 5 or (time.perf_counter() < deadline and len(times) < 200):
+        time.sleep(pause)
+        times.append([seconds(run) for run in runs])
+    return list(np.median(times, axis=0) * 1000)
