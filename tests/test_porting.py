@@ -129,8 +129,7 @@ def test_the_cases_that_ship_with_onnx():
             given = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
             check(given, *case.data_sets[0])
             checked.append(case.name)
-    print(len(checked), "cases")
-    assert len(checked) >= 21
+    assert len(checked) >= 23
     assert "test_maxunpool_export_with_output_shape" in checked
 
 

@@ -153,7 +153,7 @@ class TensorFlow(Backend):
         graph = tf.compat.v1.get_default_graph()
         if not tf.is_symbolic_tensor(x) or x.graph is not graph:
             return function()
-        results = vars(x).setdefault("_keras_pooling_results", {})
+        results = x.__dict__.setdefault("_keras_pooling_results", {})
         if key not in results:
             results[key] = function()
         return results[key]

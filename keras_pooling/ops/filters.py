@@ -107,7 +107,7 @@ def _map(fir: Filter, x: Tensor, dim: int, boundary: str) -> Map:
     length = shape_of(x)[dim]
     xp, first, phase = _outputs(fir, length)
     taps = np.array(fir.phases)
-    (used,) = taps.any(0).nonzero()
+    used = np.flatnonzero(taps.any(0))
     q = used[:, None] if xp is np else backend.constant(used[:, None], "int32", x)
     wanted, weights = first + q, _look_up(taps.ravel(), phase * fir.width + q, x)
     if boundary == "reflect":
