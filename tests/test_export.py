@@ -58,6 +58,8 @@ def check(exported, model, inputs):
 @formats
 @pytest.mark.parametrize("fixed", [True, False])
 def test_every_layer(export, fixed, tmp_path):
+    if BACKEND == "torch" and not fixed:
+        pytest.skip("PyTorch's exporter records unrelated free sizes as equal")
     model = zoo.every_layer(fixed)
     model(zoo.inputs(1))
     exported = export(model, tmp_path)

@@ -14,7 +14,7 @@ def every_layer(fixed=True, dtype="float32"):
         )
         for shape in shapes(0)
     ]
-    # "valid" cannot be traced on one cell, as JAX and PyTorch try for unknown sizes.
+    # "valid" cannot be traced on one cell, as JAX tries for unknown sizes.
     padding = "valid" if fixed or keras.backend.backend() == "tensorflow" else "same"
     outputs = []
     for x, geometry in ((line, (200, 200, padding)), (line, (28, 1, "same"))):
