@@ -78,20 +78,9 @@ _call_for = functools.lru_cache(maxsize=256)(_Call)
 
 
 class TensorFlow(Backend):
+    where = staticmethod(tf.where)
     reshape = staticmethod(tf.reshape)
     take = staticmethod(lambda x, index, dim: tf.gather(x, index, axis=dim))
-
-    @staticmethod
-    def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        if tf.executing_eagerly() or not a.dtype.is_floating:
-            return tf.where(condition, a, b)
-        # tf2onnx turns a select into products, which make NaN of an infinity, unless
-        # it sees a NaN in a constant or a test for one. XLA folds both away.
-        nan, zero = tf.constant(np.nan, a.dtype), tf.constant(0, a.dtype)
-        if tf.get_static_value(condition) is not None:
-            return tf.where(condition, a, tf.where(condition, nan, b))
-        flag = tf.where(condition, nan, zero)
-        return tf.where(tf.not_equal(flag, flag), a, b)
 
     def best(self, a: Tensor, b: Tensor, largest: bool) -> Tensor:
         if not tf.executing_eagerly():  # Under XLA, `tf.maximum` drops NaN.
