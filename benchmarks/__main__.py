@@ -8,9 +8,25 @@ import re
 
 import numpy as np
 
+from benchmarks import exports, models, tables
 from benchmarks.jobs import JOBS
-from benchmarks.tables import TABLES
 from benchmarks.timing import BACKEND
+
+TABLES = {
+    table.__name__: table
+    for table in (
+        tables.targets,
+        tables.channels,
+        tables.free_sizes,
+        tables.eager,
+        tables.grid,
+        tables.first_call,
+        tables.memory,
+        models.steps,
+        models.stalls,
+        exports.exports,
+    )
+}
 
 
 def main() -> None:

@@ -34,6 +34,7 @@ def compare(
     backward: bool = True,
     interface: str = "default",
     dtype: str = "float32",
+    alone: bool = False,
 ) -> tuple[str, ...]:
     """Our time, its distance from the floor, and the ratio to each peer."""
     job, x, g = prepare(name, shape, backward, dtype)
@@ -41,7 +42,7 @@ def compare(
     ours = bind(job.ours, x, g, interface)
     results = ours()
     runs = {}
-    for label, peer in job.peers.items():
+    for label, peer in () if alone else job.peers.items():
         if not isinstance(peer, Plain):
             options = [bind(peer, x, g, interface)]
         elif jobs.HAS_TORCH and _meets_plain(name, shape, interface):

@@ -57,7 +57,7 @@ class Scatter(layers.Layer):
         return tf.ensure_shape(tf.reshape(y, tf.shape(like)), like.shape)
 
 
-def _as_model(function: Any, shape: tuple[int, ...]) -> keras.Model:
+def as_model(function: Any, shape: tuple[int, ...]) -> keras.Model:
     inputs = keras.Input((*shape[1:],), dtype=keras.config.dtype_policy().compute_dtype)
     return keras.Model(inputs, function(inputs))
 
@@ -68,7 +68,7 @@ def round_trip(shape: tuple[int, ...], form: int, size: int = 2) -> Job:
     unpool = getattr(kp, f"MaxUnpooling{rank}D")(size if form == 3 else None)
 
     def wrap(function: Any) -> Any:
-        return Apply(function) if form == 3 else _as_model(function, shape)
+        return Apply(function) if form == 3 else as_model(function, shape)
 
     def plain(x: Any) -> Any:
         found = getattr(functional, f"max_pool{rank}d")(x, size, return_indices=True)
@@ -114,7 +114,7 @@ def nails(shape: tuple[int, ...]) -> Job:
 
     def reshape_and_pad(x: Any) -> Any:
         for group in [dims] if len(dims) < 3 else [[dim] for dim in dims]:
-            sizes = [-1, *x.shape[1:]]
+            sizes = ops.shape(x)
             split, pads = [], []
             for dim, n in enumerate(sizes):
                 split += [n, 1] if dim in group else [n]
@@ -164,7 +164,9 @@ def interpolation(shape: tuple[int, ...], kernel: str) -> Job:
 def decimation(shape: tuple[int, ...]) -> Job:
     def resize(x: Any) -> Any:
         last = keras.config.image_data_format() == "channels_last"
-        size = [(n + 1) // 2 for n in (x.shape[1:3] if last else x.shape[2:])]
+        size = [(n + 1) // 2 for n in ops.shape(x)[2 - last : 4 - last]]
+        if BACKEND == "tensorflow" and last:  # Keras's wrapper refuses free sizes.
+            return tf.image.resize(x, size, "lanczos3", antialias=True)
         method = "bicubic" if BACKEND == "torch" else "lanczos3"
         return ops.image.resize(x, size, method, antialias=True)
 
@@ -178,7 +180,7 @@ def matching(shape: tuple[int, ...]) -> Job:
     last = keras.config.image_data_format() == "channels_last"
     crop = (slice(None),) * (1 if last else 2) + (slice(-1),) * (len(shape) - 2)
     layer = kp.MatchSize()
-    ours = Apply(lambda x: layer.call([x, x[:1][crop]]))
+    ours = Apply(lambda x: layer.call([x, x[:0][crop]]))
     return Job(ours, {"slice": Apply(lambda x: x[crop])})
 
 

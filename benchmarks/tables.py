@@ -1,4 +1,4 @@
-"""Each function yields one table: its heading, then its rows."""
+"""Layers alone. Each function yields one table: its heading, then its rows."""
 
 import math
 import re
@@ -11,7 +11,7 @@ import keras
 import numpy as np
 
 import keras_pooling as kp
-from benchmarks import jobs, timing
+from benchmarks import jobs
 from benchmarks.compare import Shape, compare, draw, prepare
 from benchmarks.timing import BACKEND, Plain, bind, medians, seconds
 
@@ -19,13 +19,17 @@ Rows = Iterator[tuple[Any, ...]]
 UPSAMPLERS = ("NNUpsample", "BedOfNails", "FilteredUpsample")
 
 
+def _shapes(name: str) -> list[Shape]:
+    features = (12 if name.startswith(UPSAMPLERS) else 32, 56, 56, 64)
+    photos = (4, 512, 512, 3)
+    return [photos] if "15/1" in name else [features, photos]
+
+
 def targets(names: list[str], _: np.random.Generator) -> Rows:
     columns = "÷ floor", "Ratios"
     yield "Layer", "Input", "Both passes, ms", *columns, "Forward, ms", *columns
     for name in names:
-        features = (12 if name.startswith(UPSAMPLERS) else 32, 56, 56, 64)
-        photos = (4, 512, 512, 3)
-        for shape in [photos] if "15/1" in name else [features, photos]:
+        for shape in _shapes(name):
             yield name, shape, *compare(name, shape), *compare(name, shape, False)
 
 
@@ -120,18 +124,18 @@ def memory(names: list[str], _: np.random.Generator) -> Rows:
         yield name, *peaks
 
 
-def segnet(_: list[str], rng: np.random.Generator) -> Rows:
-    yield "SegNet, 8×88×120", "ms", "Ratio to argmax + scatter"
-    x, y = draw((8, 88, 120, 3)), rng.integers(0, 11, (8, 88, 120))
-    models = [kp.models.segnet((88, 120, 3), 11, (16, 32, 64))]
-    if BACKEND == "tensorflow":
-        models.append(jobs.segnet_on_argmax(models[0]))
-        timing.check_agreement(*[[model(x)] for model in models], 1e-4)
-    for model in models:
-        model.compile("adam", "sparse_categorical_crossentropy")
-    for step, inputs in (("predict_on_batch", [x]), ("train_on_batch", [x, y])):
-        own, *peer = medians([partial(getattr(m, step), *inputs) for m in models], 4)
-        yield step, f"{own:.1f}", "".join(f"{time / own:.2f}×" for time in peer)
+def channels(_: list[str], __: np.random.Generator) -> Rows:
+    names = "pool + unpool, form 1", "MinPooling 2/2"
+    yield "Channels, 26 MB", *[f"{name}, ÷ floor" for name in names]
+    for count in range(1, 65):
+        side = int(math.sqrt(800_000 / count)) // 2 * 2
+        shape = 8, side, side, count
+        yield count, *[compare(name, shape, alone=True)[1] for name in names]
 
 
-TABLES = {f.__name__: f for f in (targets, segnet, eager, grid, first_call, memory)}
+def free_sizes(names: list[str], _: np.random.Generator) -> Rows:
+    """TensorFlow graphs that know only the channel count."""
+    yield "Layer", "Input", "Both passes, ms", "÷ floor", "Ratios"
+    for name in names if BACKEND == "tensorflow" else []:
+        for shape in _shapes(name) if not re.search("form [12]|15/1", name) else []:
+            yield name, shape, *compare(name, shape, interface="any size")

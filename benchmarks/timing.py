@@ -32,8 +32,8 @@ def _tensorflow(function: Any, x: Any, g: Any, interface: str) -> Run:
     inputs = [x] if g is None else [x, g]
     if interface == "eager":
         return lambda: step(*inputs)
-    batch = [None] if interface == "any batch" else [len(x)]
-    specs = [tf.TensorSpec([*batch, *a.shape[1:]], a.dtype) for a in inputs]
+    free = {"any batch": 1, "any size": len(x.shape) - 1}.get(interface, 0)
+    specs = [tf.TensorSpec([*[None] * free, *a.shape[free:]], a.dtype) for a in inputs]
     graph = tf.function(step, specs, jit_compile=interface == "jit", autograph=False)
     return lambda: graph(*inputs)
 
@@ -148,9 +148,9 @@ def seconds(run: Run) -> float:
 def medians(runs: list[Run], budget: float = 1.2, pause: float = 0) -> list[float]:
     """Median milliseconds of each, taking turns for about `budget` seconds."""
     for run in runs:  # Past the calls after which eager TensorFlow compiles.
-        for _ in range(5):
-            if seconds(run) > 0.25 and run is not runs[0]:
-                break
+        spent = [seconds(run)]
+        while len(spent) < 70 and (len(spent) < 3 or sum(spent[1:]) < 0.25):
+            spent.append(seconds(run))
     times: list[list[float]] = []
     deadline = time.perf_counter() + budget
     while len(times) < 5 or (time.perf_counter() < deadline and len(times) < 200):

@@ -28,6 +28,11 @@ def show(sizes: Sequence[Size]) -> Shape:
     return tuple(size if known(size) else None for size in sizes)
 
 
+def index_dtype(cells: int) -> str:
+    """The type of the indices of a window with this many cells."""
+    return "uint8" if cells <= 256 else "int32"
+
+
 class Checks:
     """Rules about sizes. Known sizes raise at once; tensors wait in `pending`."""
 
@@ -37,6 +42,8 @@ class Checks:
     def require(
         self, a: Size, holds: Callable[..., Any], b: Size, message: Callable[[], str]
     ) -> None:
+        if a is b and holds is operator.eq:
+            return
         if known(a, b):
             if not holds(a, b):
                 raise ValueError(message())
@@ -94,23 +101,34 @@ class Axis(NamedTuple):
     dilation: int
     before: Size
     length: Size  # cells along the axis
-    windows: Size
-    valid: bool = False  # Whether no size can make a window reach into padding.
+    outputs: Size  # windows along the axis
+    padding: str = "other"  # or "valid" or "same", if that holds at every length
+
+    @classmethod
+    def identity(cls, dim: int, length: Size) -> "Axis":
+        """Each cell in a window of its own."""
+        unit = {"size": 1, "stride": 1, "dilation": 1, "before": 0}
+        return cls(dim, **unit, length=length, outputs=length, padding="valid")
+
+    @property
+    def is_identity(self) -> bool:
+        return self.size == self.stride == 1 and self.padding != "other"
 
     @property
     def static(self) -> bool:
-        return known(self.before, self.length, self.windows)
+        return known(self.before, self.length, self.outputs)
 
     @property
     def after(self) -> Size:
         """How far the last window reaches past the end. Negative if it stops short."""
-        last = (self.windows - 1) * self.stride + (self.size - 1) * self.dilation
+        last = (self.outputs - 1) * self.stride + (self.size - 1) * self.dilation
         return last - self.before - self.length + 1
 
     @property
     def unpadded(self) -> bool:
         """True if every cell of every window is known to be real."""
-        return self.valid or (self.static and self.before == 0 and self.after <= 0)
+        fits = self.static and self.before == 0 and self.after <= 0
+        return self.padding == "valid" or fits
 
     @property
     def period(self) -> int:
@@ -129,9 +147,9 @@ class Axis(NamedTuple):
         """False if a dilated window can step right over a short input."""
         first = self.before * (dilation - 1) % dilation
         if self.static and length < dilation:
-            starts = range(first, first + self.windows * self.stride, self.stride)
+            starts = range(first, first + self.outputs * self.stride, self.stride)
             return all(start % dilation < length for start in starts)
-        last = first + (self.windows - 1) * self.stride
+        last = first + (self.outputs - 1) * self.stride
         return (length >= dilation) | (last < length)
 
 
@@ -148,7 +166,7 @@ class Window(NamedTuple):
     def span(self) -> int:
         return (self.size - 1) * self.dilation + 1
 
-    def windows(self, length: Size) -> Size:
+    def outputs(self, length: Size) -> Size:
         """How many windows fit."""
         if length is None:
             return None
@@ -175,13 +193,21 @@ class Window(NamedTuple):
             total = total * ((total + self.stride) // self.stride)
         return total // 2
 
-    def length(self, windows: Size) -> Size:
+    def along(self, dim: int, length: Size) -> Axis:
+        """These windows on an axis of that length."""
+        mode = "same" if self.padding is None else "other"
+        if self.padding == (0, 0) and not self.ceil_mode:
+            mode = "valid"
+        sizes = self.before(length), length, self.outputs(length)
+        return Axis(dim, self.size, self.stride, self.dilation, *sizes, mode)
+
+    def length(self, outputs: Size) -> Size:
         """The length to unpool to when nothing gives one."""
-        if windows is None:
+        if outputs is None:
             return None
         if self.padding is None:
-            return windows * self.stride
-        return (windows - 1) * self.stride + self.span - sum(self.padding)
+            return outputs * self.stride
+        return (outputs - 1) * self.stride + self.span - sum(self.padding)
 
 
 class Pool(NamedTuple):
@@ -248,9 +274,9 @@ class Pool(NamedTuple):
 
     @property
     def index_dtype(self) -> str:
-        return "uint8" if self.cells <= 256 else "int32"
+        return index_dtype(self.cells)
 
-    def over(self, shape: Shape, checks: Checks) -> list[Axis]:
+    def over(self, shape: Shape, checks: Checks) -> tuple[Axis, ...]:
         """Lays the windows over an input of this shape."""
         rank = spatial_rank(shape, len(self.windows))
 
@@ -265,24 +291,22 @@ class Pool(NamedTuple):
         axes = []
         dims = spatial_dims(rank, self.data_format)
         for dim, window in zip(dims, self.windows, strict=True):
-            size, stride, dilation, padding, ceil_mode = window
-            length = shape[dim]
-            before, count = window.before(length), window.windows(length)
-            valid = padding == (0, 0) and not ceil_mode
-            axes.append(Axis(dim, size, stride, dilation, before, length, count, valid))
-            if length is None:
+            axis = window.along(dim, shape[dim])
+            axes.append(axis)
+            if axis.length is None:
                 continue
-            checks.require(count, operator.gt, 0, too_large)
-            if padding != (0, 0):
-                last = (count - 1) * stride - before
-                checks.require(last, operator.lt, length, empty)
-                if dilation > 1:
-                    checks.require(length, axes[-1].reaches, dilation, empty)
-        return axes
+            if window.padding is not None or known(axis.length):
+                checks.require(axis.outputs, operator.gt, 0, too_large)
+            if window.padding not in (None, (0, 0)):
+                last = axis.position(axis.outputs - 1, 0)
+                checks.require(last, operator.lt, axis.length, empty)
+            if window.padding != (0, 0) and axis.dilation > 1:
+                checks.require(axis.length, axis.reaches, axis.dilation, empty)
+        return tuple(axes)
 
     def pooled(self, shape: Shape) -> Shape:
         """The output shape for an input of this shape."""
-        counts = [axis.windows for axis in self.over(shape, Checks())]
+        counts = [axis.outputs for axis in self.over(shape, Checks())]
         return resized(shape, counts, self.data_format)
 
 
@@ -316,7 +340,7 @@ class Undo(NamedTuple):
 
     def under(
         self, checks: Checks, shape: Shape, like: Shape | None, pool_input: Shape | None
-    ) -> list[Axis]:
+    ) -> tuple[Axis, ...]:
         """The windows that pooled the output down to `shape`."""
         pool, windows = self.pool, self.pool.windows
         spatial_rank(shape, len(windows))
@@ -332,9 +356,9 @@ class Undo(NamedTuple):
                 f"{show(sizes)}, and {pool.describe()}"
             )
 
-        checks.equal(tuple(map(Window.windows, windows, size)), counts, mismatch(size))
+        checks.equal(tuple(map(Window.outputs, windows, size)), counts, mismatch(size))
         if paired is not None and (like or self.output_size):
-            fitted = tuple(map(Window.windows, windows, paired))
+            fitted = tuple(map(Window.outputs, windows, paired))
             checks.equal(fitted, counts, mismatch(paired))
             checks.equal(
                 tuple(map(Window.before, windows, size)),

@@ -101,6 +101,22 @@ class Filter(NamedTuple):
         """The most inputs past the end that an output can ask for."""
         return self.width - 1 - self.before + (self.shift > 0)
 
+    @property
+    def scale(self) -> float:
+        """Outputs for each input."""
+        return len(self.phases) / self.step
+
+    def reach(self, boundary: str) -> tuple[int, int]:
+        """How far before and after its `start` an output can read a real input."""
+        before, after = self.before, self.width - 1 - self.before
+        if boundary != "reflect":
+            return before, after
+        return max(before, after + 2 * (self.shift > 0)), max(before, after)
+
+    def readers(self, boundary: str) -> int:
+        """The most outputs that read one input."""
+        return -(-(sum(self.reach(boundary)) + 1) * len(self.phases) // self.step)
+
     def output(self, length: Any) -> Any:
         if length is None:
             return None

@@ -1,4 +1,4 @@
-"""Quantized LiteRT files, which are run."""
+"""Every layer in a full-integer LiteRT file, which is run."""
 
 import keras
 import numpy as np
@@ -7,7 +7,7 @@ import tensorflow as tf
 from keras import layers
 
 import keras_pooling as kp
-from tests.helpers import needs, only, single
+from tests.helpers import array, needs, only, single
 
 pytestmark = only("tensorflow")
 
@@ -32,6 +32,59 @@ def quantized(model, samples, folder, integers_only=True):
         return [outputs[f"output_{i}"] for i in range(len(outputs))]
 
     return run
+
+
+def levels(*shape):
+    """Values from -1 to 1 that are equal, or else too far apart for int8 to merge."""
+    return np.random.default_rng(0).integers(-32, 33, shape).astype("float32") / 32
+
+
+def every_layer(x):
+    def named(name, package=kp):
+        return getattr(package, f"{name}{x.ndim - 2}D")
+
+    def round_trip(pool):
+        y = pool(x)
+        return [y, named("MaxUnpooling")()(y)]
+
+    values, indices = named("MinPooling")(3, 2, "same", return_indices=True)(x)
+    return [
+        *round_trip(named("MaxPooling")()),
+        *round_trip(
+            named("MaxPooling", layers if x.ndim < 5 else kp)(2)
+        ),  # No 3-D kernel.
+        *round_trip(named("MinPooling")(2, 3, 1, dilation_rate=2, ceil_mode=True)),
+        *round_trip(named("MaxPooling")((30, 6, 4)[x.ndim - 3], 1, "same")),
+        values,
+        indices,
+        named("MaxUnpooling")()([values, indices]),
+        kp.NNUpsample()(x),
+        kp.NNUpsample(2, "same")(values, like=x),
+        kp.BedOfNails()(x),
+        kp.MatchSize()([values, x]),
+        kp.BlurPool()(x),
+        kp.Decimate()(x),
+        kp.Decimate(2, np.hanning(41), "reflect")(x),
+        kp.FilteredUpsample()(x),
+        kp.FilteredUpsample(3, "cubic")(x),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("size", "known"),
+    [((41,), True), ((9, 8), True), ((9, 8), False), ((5, 4, 6), True)],
+)
+def test_every_layer(size, known, tmp_path):
+    x = levels(8, *size, 2)
+    inputs = keras.Input(x.shape[1:] if known else [None] * len(size) + [2])
+    model = keras.Model(inputs, every_layer(inputs))
+    expected = array(model(x))
+    results = quantized(model, x, tmp_path)(x)
+    for i, (y, wanted) in enumerate(zip(results, expected, strict=True)):
+        assert (y.shape, y.dtype) == (wanted.shape, wanted.dtype), i
+        # What only moves values stays within a step; a filter rounds each sum.
+        tolerance = 0.012 if i < len(results) - 5 else 0.06
+        np.testing.assert_allclose(y * 1.0, wanted * 1.0, 0, tolerance, err_msg=str(i))
 
 
 @pytest.mark.parametrize("pool", [kp.MaxPooling2D, layers.MaxPooling2D])

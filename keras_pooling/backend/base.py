@@ -1,62 +1,96 @@
-"""The contract of a backend, with defaults on `keras.ops`."""
+"""The contract of a backend."""
 
-import functools
 import math
-import operator
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from keras import ops
 
 from keras_pooling.geometry import Axis, Size, known
-from keras_pooling.kernels import Filter
+from keras_pooling.jobs import Filters, Job, Line, Windows
+from keras_pooling.plan import Plan, Planner, Route, Target
 
 Tensor = Any
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def beats(cell: Tensor, best: Tensor, largest: bool) -> Tensor:
-    """Whether a later cell takes a window: NaN always does, and a tie does not."""
-    return (cell > best if largest else cell < best) | (cell != cell)
+class Step(NamedTuple):
+    """A pass, its planner and its job. The backend says which target to plan for."""
+
+    function: Callable[..., Tensor]  # of a plan, the job and the tensors
+    planner: Planner
+    job: Job
+
+    def __call__(self, plan: Plan, *tensors: Tensor) -> Tensor:
+        return self.function(plan, self.job, *tensors)
+
+
+class Linear(NamedTuple):
+    """The linear map `x -> step(x, *fixed)`, with its transpose."""
+
+    step: Step
+    transpose: Step
+    fixed: tuple[Tensor, ...] = ()
+
+    @property
+    def transposed(self) -> "Linear":
+        return Linear(self.transpose, self.step, self.fixed)
 
 
 class Backend:
-    # Whether a chain of small operations runs as one pass over memory. Where it
-    # does not, the framework's own pooling, scatter and convolution do the work.
-    fuses = True
     widest_int = "int64"
 
     # The framework's own, because `keras.ops` narrows int64 on PyTorch.
     where: Callable[..., Tensor]
     reshape: Callable[..., Tensor]
-    # take(x, index, dim), for a vector of indices that are in range.
-    take: Callable[..., Tensor]
+    maximum: Callable[..., Tensor]
+    minimum: Callable[..., Tensor]
+    take: Callable[..., Tensor]  # (x, index, dim), for indices that are in range
+    bitcast: Callable[..., Tensor]  # (x, dtype), where XLA runs
 
-    def constant(self, value: Any, dtype: str, near: Tensor) -> Tensor:
-        """A number, array or tensor as a tensor on the device of `near`."""
-        return ops.convert_to_tensor(value, dtype)
+    # Running a step
 
-    def best(self, a: Tensor, b: Tensor, largest: bool) -> Tensor:
-        """The larger or the smaller of the two, or NaN if either is."""
-        return self.where(beats(b, a, largest), b, a)
-
-    def total(self, terms: Sequence[Tensor]) -> Tensor:
-        return functools.reduce(operator.add, terms)
-
-    def is_concrete(self, x: Tensor) -> bool:
-        """True if Python can read the values of `x` now."""
+    def target(self, x: Tensor) -> Target:
+        """What will run a step on `x`. Where a graph cannot know, a CPU."""
         raise NotImplementedError
 
-    def readable(self, x: Tensor) -> Any:
-        """A concrete tensor in the form whose `min`, `max` and slices are cheapest."""
-        return np.asarray(x)
+    def plan(self, planner: Planner, job: Job, x: Tensor) -> Plan:
+        return planner(job, self.target(x))[0]
 
-    def guard(self, x: Tensor, pending: Sequence[Any]) -> Tensor:
-        """`x`, once the `geometry.Checks` on unknown sizes pass at run time."""
-        return x
+    def run(self, step: Step, *tensors: Tensor) -> Tensor:
+        """The step's result, for which no derivative is wanted."""
+        plan = self.plan(step.planner, step.job, tensors[0])
+        y = step(plan, *tensors)
+        return self.fence(y) if plan.style.fenced else y
 
-    # Compilation and gradients
+    def with_derivative(
+        self, step: Step, derivative: Callable[..., Linear], x: Tensor, *fixed: Tensor
+    ) -> Tensor:
+        """`run(step, x, *fixed)`, whose derivative is `derivative(x, *fixed)`."""
+        return self.run(step, x, *fixed)
+
+    def apply(self, linear: Linear, x: Tensor) -> Tensor:
+        """The map's result, which can be differentiated in either mode, repeatedly."""
+        plan = self.plan(linear.step.planner, linear.step.job, x)
+        if plan.automatic:
+            return linear.step(plan, x, *linear.fixed)
+        return self.with_derivative(
+            linear.step,
+            lambda _, *fixed: linear._replace(fixed=fixed),
+            x,
+            *linear.fixed,
+        )
+
+    def fence(self, x: Tensor) -> Tensor:
+        """`x`, stored before anything reads it.
+
+        Left alone, XLA merges neighbouring passes, and computes a value again for
+        every cell that reads it. Its own barrier does not stop that on a CPU, or lets
+        a gather's transposed layout through. Adding zero to the first cell with a
+        scatter (twice, or XLA rewrites it) stops both, and costs nothing.
+        """
+        raise NotImplementedError
 
     def entry_point(self, function: Function) -> Function:
         """Marks a function that users call, whose Python must run as written."""
@@ -66,89 +100,107 @@ class Backend:
         """Compiles eager calls of `function(hashable settings, *tensors or Nones)`."""
         return function
 
-    def one_pass(self, function: Callable[[], Tensor]) -> Tensor:
-        """Fuses the operations of `function` with each other and with nothing else.
+    # Checks
 
-        Left alone, XLA merges neighbouring passes, and computes a value again for
-        every cell that reads it. Its own barrier does not stop that on a CPU, or lets
-        a gather's transposed layout through. Adding zero to the first cell with a
-        scatter (twice, or XLA rewrites it) stops both, and costs nothing.
-        """
-        return function()
+    def is_concrete(self, x: Tensor) -> bool:
+        """True if Python can read the values of `x` now."""
+        raise NotImplementedError
 
-    def once(self, key: Hashable, x: Tensor, function: Callable[[], Tensor]) -> Tensor:
-        """`function()`, shared within a graph by all who ask with this key and `x`."""
-        return function()
+    def readable(self, x: Tensor) -> Any:
+        """A concrete tensor in the form whose `min`, `max` and slices are cheapest."""
+        return np.asarray(x)
 
-    def with_gradient(
-        self,
-        forward: Callable[..., Tensor],
-        backward: Callable[..., Tensor],
-        x: Tensor,
-        *indices: Tensor,
-    ) -> Tensor:
-        """`forward(x, *indices)`, whose gradient is `backward(g, x, *indices)`."""
-        return forward(x, *indices)
+    def vouch(self, indices: Tensor, axes: Sequence[Axis]) -> None:
+        """Notes that a pool with these windows made `indices`."""
 
-    # Kernels for windows and filters that are too large to unroll.
+    def is_vouched(self, indices: Tensor, axes: Sequence[Axis]) -> bool:
+        return False
+
+    def checked(self, x: Tensor, pending: Sequence[Any]) -> Tensor:
+        """`x`, once the `geometry.Checks` on unknown sizes pass at run time."""
+        return x
+
+    # Primitives
+
+    def convert(self, x: Any) -> Tensor:
+        """A variable, an array or a list as a tensor. A tensor stays as it is."""
+        return x if ops.is_tensor(x) else ops.convert_to_tensor(x)
+
+    def constant(self, value: Any, dtype: str, near: Tensor) -> Tensor:
+        """A number, array or tensor as a tensor on the device of `near`."""
+        return ops.convert_to_tensor(value, dtype)
+
+    def least(self, a: Size, b: Size) -> Size:
+        """The smaller of two sizes that are not both known."""
+        return ops.minimum(a, b)
+
+    def pad(self, x: Tensor, pads: Sequence[tuple[Size, Size]]) -> Tensor:
+        """`x` with zeros before and after each axis."""
+        raise NotImplementedError
+
+    def crop(self, x: Tensor, dim: int, start: Size, size: Size) -> Tensor:
+        return x[(slice(None),) * dim + (slice(start, start + size),)]
 
     def gather(self, x: Tensor, index: Tensor) -> Tensor:
         """`y[a, i, b] = x[a, index[a, i, b], b]`."""
         raise NotImplementedError
 
     def scatter(self, x: Tensor, index: Tensor, length: Size, how: str) -> Tensor:
-        """The reverse of `gather`. What collides gives its "sum" or its "max"."""
+        """The reverse of `gather`. What collides gives its "sum", or its "max" if it
+        is a whole number from 0 to 2**24."""
         raise NotImplementedError
 
-    def index_dtype(self, *sizes: Size) -> str:
+    def position_dtype(self, *sizes: Size) -> str:
         """An integer type that can number the cells of a tensor of these sizes."""
-        if not known(*sizes):
-            return self.widest_int
-        if math.prod(sizes) < 2**31:
-            return "int32"
-        if self.widest_int == "int32":
+        if self.widest_int == "int32" and known(*sizes) and math.prod(sizes) >= 2**31:
             raise ValueError(
                 "Flat indices for 2**31 cells or more need 64-bit integers, which JAX "
                 f"has only with JAX_ENABLE_X64=1. Received: sizes {sizes}"
             )
         return self.widest_int
 
-    def correlate(
-        self, x: Tensor, dims: range, filters: Sequence[Filter], sizes: Sequence[Size]
-    ) -> Tensor:
-        """The first `sizes` outputs of one filter per axis, with zeros around `x`."""
-        for dim, fir, size in zip(dims, filters, sizes, strict=True):
+    def convolve(self, x: Tensor, lines: Sequence[Line]) -> Tensor:
+        """One filter after another, each along its axis, with zeros around `x`."""
+        for dim, fir, length, size in lines:
             shape = ops.shape(x)
             outer, inner = math.prod(shape[:dim]), math.prod(shape[dim + 1 :])
-            x = ops.reshape(x, (outer, shape[dim], inner, 1))
-            x = ops.pad(x, ((0, 0), (fir.before, fir.width + 1), (0, 0), (0, 0)))
+            x = self.reshape(x, (outer, length, inner, 1))
+            x = self.pad(x, ((0, 0), (fir.before, fir.width + 1), (0, 0), (0, 0)))
             starts = (fir.shift + size - 1) // len(fir.phases) * fir.step
-            x = ops.slice(x, (0, 0, 0, 0), (outer, starts + fir.width, inner, 1))
+            x = self.crop(x, 1, 0, starts + fir.width)
             taps = self.constant(np.array(fir.phases).T[:, None, None], x.dtype, x)
             x = ops.conv(x, taps, (fir.step, 1), data_format="channels_last")
             x = ops.stack(ops.unstack(x, axis=3), axis=2)  # The phases interleave.
-            x = ops.reshape(x, (outer, ops.shape(x)[1] * len(fir.phases), inner))
-            x = x[:, fir.shift : fir.shift + size]
-            x = ops.reshape(x, (*shape[:dim], size, *shape[dim + 1 :]))
+            x = self.reshape(x, (outer, ops.shape(x)[1] * len(fir.phases), inner))
+            x = self.crop(x, 1, fir.shift, size)
+            x = self.reshape(x, (*shape[:dim], size, *shape[dim + 1 :]))
         return x
 
-    # Whole jobs for the framework's own kernels. None means that it has none that
-    # is both fast and true to our rules.
+    # The framework's own kernels. A backend has those that its targets list.
 
-    def native_pool(
-        self, x: Tensor, axes: Sequence[Axis], largest: bool, index_dtype: str | None
-    ) -> tuple[Tensor, Tensor] | None:
-        """The values, and the indices if a dtype is given for them."""
-        return None
+    def pool(self, job: Windows, x: Tensor) -> Tensor:
+        raise NotImplementedError
 
-    def native_resize(
-        self, x: Tensor, dims: range, factors: Sequence[Any], mode: str
-    ) -> Tensor | None:
-        """Scales by "nearest", "zeros" (a bed of nails) or a named kernel."""
-        return None
+    def pool_gradient(self, job: Windows, g: Tensor, x: Tensor) -> Tensor:
+        raise NotImplementedError
 
-    def native_mirror(
-        self, x: Tensor, dims: range, pads: Sequence[tuple[Size, Size]]
-    ) -> Tensor | None:
-        """`x` reflected outwards by `(before, after)` cells along each axis."""
-        return None
+    def pool_with_indices(
+        self, job: Windows, x: Tensor, wanted: bool
+    ) -> tuple[Tensor, Tensor]:
+        """The values, and the indices if they are `wanted`."""
+        raise NotImplementedError
+
+    def nearest(self, x: Tensor, axes: Sequence[Axis], channels_first: bool) -> Tensor:
+        """Each cell repeated `stride` times."""
+        raise NotImplementedError
+
+    def resize(self, route: Route, job: Filters, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def depthwise(self, x: Tensor, lines: Sequence[Line], padded: bool) -> Tensor:
+        """`convolve` in one pass. A `padded` input holds all that the filters read."""
+        raise NotImplementedError
+
+    def mirror(self, x: Tensor, lines: Sequence[Line]) -> Tensor:
+        """`x` reflected outwards as far as the filters read."""
+        raise NotImplementedError

@@ -1,20 +1,76 @@
 """JAX."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
 
-from keras_pooling.backend.base import Backend, Function, Tensor
+from keras_pooling.backend.base import Backend, Function, Linear, Step, Tensor
 from keras_pooling.geometry import Size
+from keras_pooling.jobs import Windows
+from keras_pooling.plan import Route, Target
+
+CPU = Target((Route.POOL,), fuses=True)
+DEVICE = CPU._replace(cpu=False)
+
+# A linear map with a transpose of our own. Of JAX's tools for that, `custom_vjp` has
+# no forward mode, `custom_jvp` transposes by itself, and `linear_call` has no `vmap`.
+_linear = Primitive("keras_pooling_linear")
 
 
-def _fence(x: Tensor) -> Tensor:
-    if x.dtype == bool or 0 in x.shape:
-        return x
-    return x.at[(np.zeros(2, "int32"),) * x.ndim].add(0)
+def _evaluate(*tensors: Tensor, forward: Any, backward: Any) -> Tensor:
+    return forward(*tensors)
+
+
+def _shape(*specs: Any, forward: Any, backward: Any) -> Any:
+    return jax.make_jaxpr(forward)(*specs).out_avals[0]
+
+
+def _jvp(primals: Any, tangents: Any, **maps: Any) -> tuple[Tensor, Tensor]:
+    tangent = ad.instantiate_zeros(tangents[0])
+    return _linear.bind(*primals, **maps), _linear.bind(tangent, *primals[1:], **maps)
+
+
+def _transpose(g: Tensor, _: Any, *fixed: Tensor, forward: Any, backward: Any) -> Any:
+    g = ad.instantiate_zeros(g)
+    back = _linear.bind(g, *fixed, forward=backward, backward=forward)
+    return back, *[None] * len(fixed)
+
+
+def _vmap(tensors: Any, dims: Any, **maps: Any) -> tuple[Tensor, int]:
+    # The transpose gets its input in another place, so all must be mapped alike.
+    tensors = jax.vmap(lambda *same: same, tuple(dims))(*tensors)
+    return _linear.bind(*tensors, **jax.tree.map(jax.vmap, maps)), 0
+
+
+_linear.def_impl(_evaluate)
+_linear.def_abstract_eval(_shape)
+ad.primitive_jvps[_linear] = _jvp
+ad.primitive_transposes[_linear] = _transpose
+batching.primitive_batchers[_linear] = _vmap
+mlir.register_lowering(_linear, mlir.lower_fun(_evaluate, multiple_results=False))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _run(step: Step, *tensors: Tensor) -> Tensor:
+    return _sharded_like(tensors[0], functools.partial(Backend.run, backend, step))(
+        *tensors
+    )
+
+
+def _sharded_like(x: Tensor, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """On an explicit mesh, each gather would ask how to shard its result."""
+    sharding = jax.typeof(x).sharding
+    if not sharding.mesh.explicit_axes:
+        return function
+    axes = sharding.mesh.explicit_axes
+    wrapped = jax.sharding.auto_axes(function, axes=axes, out_sharding=sharding)
+    return cast(Callable[..., Tensor], wrapped)
 
 
 class Jax(Backend):
@@ -23,40 +79,69 @@ class Jax(Backend):
     where = staticmethod(jnp.where)
     reshape = staticmethod(jnp.reshape)
     take = staticmethod(lambda x, index, dim: jnp.take(x, index, axis=dim, mode="clip"))
+    bitcast = staticmethod(jax.lax.bitcast_convert_type)
 
-    def is_concrete(self, x: Tensor) -> bool:
-        return not isinstance(x, jax.core.Tracer)
+    def target(self, x: Tensor) -> Target:
+        return CPU if jax.default_backend() == "cpu" else DEVICE
+
+    def run(self, step: Step, *tensors: Tensor) -> Tensor:
+        return _run(step, *map(jax.lax.stop_gradient, tensors))
+
+    def with_derivative(
+        self, step: Step, derivative: Callable[..., Linear], x: Tensor, *fixed: Tensor
+    ) -> Tensor:
+        def jvp(primals: Any, tangents: Any) -> tuple[Tensor, Tensor]:
+            return function(*primals), self.apply(derivative(*primals), tangents[0])
+
+        if not jnp.issubdtype(x.dtype, jnp.floating):
+            return _run(step, x, *fixed)
+        function = jax.custom_jvp(lambda *tensors: _run(step, *tensors))
+        function.defjvp(jvp)
+        return function(x, *fixed)
+
+    def apply(self, linear: Linear, x: Tensor) -> Tensor:
+        forward, backward = (functools.partial(_run, step) for step in linear[:2])
+        if self.plan(linear.step.planner, linear.step.job, x).automatic:
+            return forward(x, *linear.fixed)
+        return _linear.bind(x, *linear.fixed, forward=forward, backward=backward)
+
+    def fence(self, x: Tensor) -> Tensor:
+        if x.dtype == bool or 0 in x.shape:
+            return x
+        return x.at[(np.zeros(2, "int32"),) * x.ndim].add(0)
 
     def compiled(self, function: Function) -> Function:
         return cast(Function, jax.jit(function, static_argnums=0))
 
-    def one_pass(self, function: Callable[[], Tensor]) -> Tensor:
-        return jax.tree.map(_fence, function())
+    def is_concrete(self, x: Tensor) -> bool:
+        return not isinstance(x, jax.core.Tracer)
 
-    def with_gradient(
-        self,
-        forward: Callable[..., Tensor],
-        backward: Callable[..., Tensor],
-        x: Tensor,
-        *indices: Tensor,
-    ) -> Tensor:
-        def gradient(inputs: Any, g: Tensor) -> tuple[Tensor, ...]:
-            return backward(g, *inputs), *[None] * len(indices)
+    def least(self, a: Size, b: Size) -> Size:
+        return jax.core.min_dim(a, b)
 
-        if not jnp.issubdtype(x.dtype, jnp.floating):
-            return forward(x, *indices)
-        function = jax.custom_vjp(forward)
-        function.defvjp(lambda *inputs: (function(*inputs), inputs), gradient)
-        return function(x, *indices)
+    def pad(self, x: Tensor, pads: Sequence[tuple[Size, Size]]) -> Tensor:
+        return jax.lax.pad(x, jnp.zeros((), x.dtype), [(*pad, 0) for pad in pads])
 
     def gather(self, x: Tensor, index: Tensor) -> Tensor:
         return jnp.take_along_axis(x, index, 1, mode="clip")
 
     def scatter(self, x: Tensor, index: Tensor, length: Size, how: str) -> Tensor:
-        outer, _, inner = x.shape
-        zeros = jnp.zeros((outer, length, inner), x.dtype)
-        cells = zeros.at[jnp.arange(outer)[:, None, None], index, jnp.arange(inner)]
-        return cells.add(x) if how == "sum" else cells.max(x)
+        # Mapped, not indexed, over the batch, so that a sharded one stays in place.
+        def scatter(x: Tensor, index: Tensor) -> Tensor:
+            inner = x.shape[1]
+            cells = jnp.zeros((length, inner), x.dtype).at[index, jnp.arange(inner)]
+            return cells.add(x) if how == "sum" else cells.max(x)
+
+        return jax.vmap(scatter)(x, index)
+
+    def pool(self, job: Windows, x: Tensor) -> Tensor:
+        size, stride, pads = [1] * x.ndim, [1] * x.ndim, [(0, 0)] * x.ndim
+        for axis in job.axes:
+            size[axis.dim], stride[axis.dim] = axis.size, axis.stride
+            if not axis.unpadded:
+                pads[axis.dim] = axis.before, jax.core.max_dim(axis.after, 0)
+        worst, best = (-np.inf, jax.lax.max) if job.largest else (np.inf, jax.lax.min)
+        return jax.lax.reduce_window(x, worst, best, size, stride, pads)
 
 
 backend = Jax()

@@ -1,46 +1,28 @@
-"""TensorFlow. Keras leaves XLA off on a CPU, so each pass asks for it itself."""
+"""TensorFlow's primitives and kernels. `tensorflow_graphs` runs the steps."""
 
-import functools
+import contextvars
 import math
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
 import tensorflow as tf
 from keras import ops
-from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
+from tensorflow.python.eager import record
 
-from keras_pooling.backend.base import Backend, Function, Tensor
+from keras_pooling.backend import tensorflow_graphs as graphs
+from keras_pooling.backend.base import Backend, Function, Linear, Step, Tensor
 from keras_pooling.geometry import Axis, Size
+from keras_pooling.jobs import Filters, Job, Line, Windows
+from keras_pooling.plan import Plan, Planner, Route, Target
 
-# Compiling takes as long as many eager calls, so it waits for shapes to come back.
-_CALLS_BEFORE_COMPILING = 3
 _KERNELS = {"linear": "triangle", "cubic": "keyscubic", "lanczos3": "lanczos3"}
+_in_gradient = contextvars.ContextVar("in_gradient", default=False)
 
 
-def _under_xla() -> bool:
-    return bool(GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph()))
-
-
-def _suits_native(x: Tensor, dims: Sequence[int]) -> bool:
-    """Whether TensorFlow's own kernels can serve a size that is not compiled yet.
-
-    They lose NaN and infinity, and keep our other rules for images on a CPU only.
-    """
-    if not tf.executing_eagerly() or list(dims) != [1, 2]:
-        return False
-    if x.dtype != tf.float32 or "CPU" not in x.device or 0 in x.shape:
-        return False
-    return max(x.shape) < 2**20 and bool(np.isfinite(x).all())
-
-
-def _fence(x: Tensor) -> Tensor:
-    if x.dtype == tf.bool:
-        return x
-    count = tf.minimum(tf.size(x, tf.int64), 2)
-    corner = tf.zeros((count, x.shape.rank), tf.int32)
-    return tf.tensor_scatter_nd_add(x, corner, tf.zeros((count,), x.dtype))
+def _training() -> bool:
+    return bool(_in_gradient.get() or record.could_possibly_record())
 
 
 def _flat(index: Tensor, length: Size) -> Tensor:
@@ -49,63 +31,90 @@ def _flat(index: Tensor, length: Size) -> Tensor:
     return (first + tf.cast(index, tf.int64)) * inner + tf.range(inner)
 
 
-class _Call:
-    """One function, with one set of settings, on eager tensors of one shape."""
-
-    def __init__(self, function: Callable[..., Any], settings: Any, _: Any) -> None:
-        self.function = functools.partial(function, settings)
-        self.calls = 0
-        self.graph: Any = None
-
-    def __call__(self, tensors: Sequence[Tensor]) -> Any:
-        given = [tf.convert_to_tensor(x) for x in tensors if x is not None]
-        if self.graph is None:
-            self.calls += 1
-            if self.calls <= _CALLS_BEFORE_COMPILING:
-                return self.function(*tensors)
-            missing = [x is None for x in tensors]
-
-            def traced(*inputs: Tensor) -> Any:
-                rest = iter(inputs)
-                return self.function(*[None if gap else next(rest) for gap in missing])
-
-            graph = tf.function(traced, autograph=False)
-            self.graph = graph.get_concrete_function(*given)
-        return self.graph(*given)
+def _as_image(
+    function: Callable[..., Tensor], axes: Sequence[Axis | Line], *tensors: Tensor
+) -> Tensor:
+    """`function`, which wants channels last and at least two spatial axes."""
+    rank = len(axes)
+    if axes[0].dim == 2:
+        tensors = tuple(tf.transpose(x, [0, *range(2, rank + 2), 1]) for x in tensors)
+    if rank == 1:
+        y = tf.squeeze(function(*[tf.expand_dims(x, 1) for x in tensors]), 1)
+    else:
+        y = function(*tensors)
+    if axes[0].dim == 2:
+        y = tf.transpose(y, [0, rank + 1, *range(1, rank + 1)])
+    return y
 
 
-_call_for = functools.lru_cache(maxsize=256)(_Call)
+def _window(axes: Sequence[Axis], padding: str) -> dict[str, Any]:
+    """The arguments of a pooling kernel, for one or two axes."""
+    return {
+        "ksize": [1, 1, *[axis.size for axis in axes], 1][-4:],
+        "strides": [1, 1, *[axis.stride for axis in axes], 1][-4:],
+        "padding": "SAME" if padding == "same" else "VALID",
+    }
 
 
 class TensorFlow(Backend):
     where = staticmethod(tf.where)
     reshape = staticmethod(tf.reshape)
+    maximum = staticmethod(tf.maximum)
+    minimum = staticmethod(tf.minimum)
     take = staticmethod(lambda x, index, dim: tf.gather(x, index, axis=dim))
+    bitcast = staticmethod(tf.bitcast)
 
-    def best(self, a: Tensor, b: Tensor, largest: bool) -> Tensor:
-        if not tf.executing_eagerly():  # Under XLA, `tf.maximum` drops NaN.
-            return super().best(a, b, largest)
-        return tf.maximum(a, b) if largest else tf.minimum(a, b)
+    def target(self, x: Tensor) -> Target:
+        return graphs.target(x, _training())
 
-    def constant(self, value: Any, dtype: str, near: Tensor) -> Tensor:
-        if tf.is_tensor(value):
-            return tf.cast(value, dtype)
-        return tf.constant(np.asarray(value, tf.as_dtype(dtype).as_numpy_dtype))
+    def plan(self, planner: Planner, job: Job, x: Tensor) -> Plan:
+        return super().plan(planner, graphs.bare(job)[0], x)
 
-    def total(self, terms: Sequence[Tensor]) -> Tensor:
-        if tf.executing_eagerly():
-            return super().total(terms)
-        # Grappler rewrites `add_n` and chains of `+` into operations outside the XLA
-        # cluster. It leaves sums alone that another operation, free in XLA, separates.
-        return functools.reduce(lambda a, b: tf.ensure_shape(a + b, a.shape), terms)
+    def run(self, step: Step, *tensors: Tensor) -> Tensor:
+        if tf.executing_eagerly() or not graphs.under_xla():
+            return graphs.run(step, tensors, _training())
+        with record.stop_recording():
+            return super().run(step, *tensors)
+
+    def with_derivative(
+        self, step: Step, derivative: Callable[..., Linear], x: Tensor, *fixed: Tensor
+    ) -> Tensor:
+        def both(*inputs: Tensor) -> Any:
+            def gradient(g: Tensor) -> list[Tensor]:
+                g = tf.convert_to_tensor(g)  # A gather sends back a sparse gradient.
+                token = _in_gradient.set(True)
+                try:
+                    g = tf.ensure_shape(g, shape) if g.shape != shape else g
+                    back = self.apply(derivative(*inputs).transposed, g)
+                finally:
+                    _in_gradient.reset(token)
+                return [back, *[None] * len(fixed)]
+
+            y = self.run(step, *inputs)
+            shape = y.shape
+            return y, gradient
+
+        if not x.dtype.is_floating or (tf.executing_eagerly() and not _training()):
+            return self.run(step, x, *fixed)
+        return tf.custom_gradient(both)(x, *fixed)
+
+    def fence(self, x: Tensor) -> Tensor:
+        if x.dtype == tf.bool:
+            return x
+        count = tf.minimum(tf.size(x, tf.int64), 2)
+        corner = tf.zeros((count, x.shape.rank), tf.int32)
+        return tf.tensor_scatter_nd_add(x, corner, tf.zeros((count,), x.dtype))
+
+    def entry_point(self, function: Function) -> Function:
+        return cast(Function, tf.autograph.experimental.do_not_convert(function))
 
     def is_concrete(self, x: Tensor) -> bool:
         return bool(tf.executing_eagerly())
 
-    def guard(self, x: Tensor, pending: Sequence[Any]) -> Tensor:
+    def checked(self, x: Tensor, pending: Sequence[Any]) -> Tensor:
         for a, holds, b, message in pending:
             fine = holds(a, b)
-            if _under_xla():  # XLA drops assertions, but refuses a negative size.
+            if graphs.under_xla():  # XLA drops assertions, but refuses a negative size.
                 name = re.sub(r"\W+", "_", message.split(" Received")[0]).strip("_")
                 shape = tf.where(fine, tf.shape(x), -2)
                 x = tf.ensure_shape(tf.reshape(x, shape, name), x.shape)
@@ -114,56 +123,25 @@ class TensorFlow(Backend):
                     x = tf.identity(x)
         return x
 
-    def entry_point(self, function: Function) -> Function:
-        return cast(Function, tf.autograph.experimental.do_not_convert(function))
+    def convert(self, x: Any) -> Tensor:
+        return tf.convert_to_tensor(super().convert(x))  # A `tf.Variable` is a tensor.
 
-    def compiled(self, function: Function) -> Function:
-        @functools.wraps(function)
-        def run(settings: Hashable, *tensors: Tensor) -> Any:
-            if not tf.executing_eagerly() or tf.config.functions_run_eagerly():
-                return function(settings, *tensors)
-            specs = tuple(x if x is None else (*x.shape, x.dtype) for x in tensors)
-            return _call_for(function, settings, specs)(tensors)
+    def constant(self, value: Any, dtype: str, near: Tensor) -> Tensor:
+        if tf.is_tensor(value):
+            return tf.cast(value, dtype)
+        return tf.constant(np.asarray(value, tf.as_dtype(dtype).as_numpy_dtype))
 
-        return cast(Function, run)
+    def pad(self, x: Tensor, pads: Sequence[tuple[Size, Size]]) -> Tensor:
+        return tf.pad(x, pads)
 
-    def one_pass(self, function: Callable[[], Tensor]) -> Tensor:
-        if tf.executing_eagerly():
-            return function()
-        if _under_xla():
-            return tf.nest.map_structure(_fence, function())
-        # Unlike an inner `jit_compile=True`, a scope leaves plain operations in the
-        # graph, which every exporter and every build without XLA can run.
-        with tf.xla.experimental.jit_scope():
-            return function()
-
-    def once(self, key: Hashable, x: Tensor, function: Callable[[], Tensor]) -> Tensor:
-        # Grappler merges no operations across scopes, so equal work is found here.
-        graph = tf.compat.v1.get_default_graph()
-        if not tf.is_symbolic_tensor(x) or x.graph is not graph:
-            return function()
-        results = x.__dict__.setdefault("_keras_pooling_results", {})
-        if key not in results:
-            results[key] = function()
-        return results[key]
-
-    def with_gradient(
-        self,
-        forward: Callable[..., Tensor],
-        backward: Callable[..., Tensor],
-        x: Tensor,
-        *indices: Tensor,
-    ) -> Tensor:
-        def both(*inputs: Tensor) -> Any:
-            def gradient(g: Tensor) -> list[Tensor]:
-                g = tf.convert_to_tensor(g)  # A gather sends back a sparse gradient.
-                return [backward(g, *inputs), *[None] * len(indices)]
-
-            return forward(*inputs), gradient
-
-        if not x.dtype.is_floating:
-            return forward(x, *indices)
-        return tf.custom_gradient(both)(x, *indices)
+    def crop(self, x: Tensor, dim: int, start: Size, size: Size) -> Tensor:
+        # The gradient of a strided slice is many times slower.
+        after = x.shape.rank - dim - 1
+        y = tf.slice(
+            x, [0] * dim + [start] + [0] * after, [-1] * dim + [size] + [-1] * after
+        )
+        y.set_shape([*x.shape[:dim], None, *x.shape[dim + 1 :]])
+        return y
 
     def gather(self, x: Tensor, index: Tensor) -> Tensor:
         return tf.gather(tf.reshape(x, (-1,)), _flat(index, tf.shape(x)[1]))
@@ -171,42 +149,80 @@ class TensorFlow(Backend):
     def scatter(self, x: Tensor, index: Tensor, length: Size, how: str) -> Tensor:
         outer, _, inner = ops.shape(x)
         cells = math.prod(tf.cast(n, tf.int64) for n in (outer, length, inner))
-        segments = getattr(tf.math, f"unsorted_segment_{how}")
-        y = segments(
-            tf.reshape(x, (-1,)), tf.reshape(_flat(index, length), (-1,)), cells
-        )
+        values, flat = tf.reshape(x, (-1,)), tf.reshape(_flat(index, length), (-1,))
+        if how == "sum":
+            y = tf.math.unsorted_segment_sum(values, flat, cells)
+        else:  # tf2onnx takes only floats, and int8 files would round a reshaped one.
+            y = tf.math.unsorted_segment_max(tf.cast(values, tf.float32), flat, cells)
+            y = tf.cast(y, x.dtype)
         return tf.reshape(y, (outer, length, inner))
 
-    def native_pool(
-        self, x: Tensor, axes: Sequence[Axis], largest: bool, index_dtype: str | None
-    ) -> tuple[Tensor, Tensor] | None:
-        if index_dtype or not _suits_native(x, [axis.dim for axis in axes]):
-            return None
-        if not all(a.valid and a.dilation == 1 and a.overlap <= 3 for a in axes):
-            return None
-        window = (
-            [1, axes[0].size, axes[1].size, 1],
-            [1, axes[0].stride, axes[1].stride, 1],
-        )
-        y = tf.nn.max_pool2d(x if largest else -x, *window, "VALID")
-        return y if largest else -y, None
+    def pool(self, job: Windows, x: Tensor) -> Tensor:
+        axes, padding = job.axes, job.padding
+        for axis in axes:
+            if padding == "other" and not axis.unpadded:  # Repeats the edge instead.
+                cells = tf.range(-axis.before, axis.length + axis.after)
+                x = self.take(x, tf.clip_by_value(cells, 0, axis.length - 1), axis.dim)
 
-    def native_resize(
-        self, x: Tensor, dims: range, factors: Sequence[Any], mode: str
-    ) -> Tensor | None:
-        exact = set(factors) <= {0.5, 2, 4}  # It locates cells in float32.
-        if mode not in _KERNELS or not exact or not _suits_native(x, dims):
-            return None
-        size = [math.ceil(n * f) for n, f in zip(x.shape[1:3], factors, strict=True)]
-        if mode == "linear" and min(factors) > 1:
-            return tf.image.resize(x, size, "bilinear")
-        return tf.raw_ops.ScaleAndTranslate(
-            images=x,
-            size=size,
-            scale=factors,
-            translation=(0, 0),
-            kernel_type=_KERNELS[mode],
-        )
+        def pool(x: Tensor) -> Tensor:
+            if len(axes) < 3:
+                return tf.raw_ops.MaxPool(input=x, **_window(axes, padding))
+            # LiteRT has no kernel for three axes.
+            batch, depth, height, width, channels = ops.shape(x)
+            x = tf.reshape(x, (batch * depth, height, width, channels))
+            x = tf.raw_ops.MaxPool(input=x, **_window(axes[1:], padding))
+            x = tf.reshape(
+                x, (batch, depth, axes[1].outputs * axes[2].outputs, channels)
+            )
+            rest = axes[0], Axis.identity(2, None)
+            x = tf.raw_ops.MaxPool(input=x, **_window(rest, padding))
+            return tf.reshape(x, (batch, *[axis.outputs for axis in axes], channels))
+
+        return _as_image(pool, axes, x) if job.largest else -_as_image(pool, axes, -x)
+
+    def pool_gradient(self, job: Windows, g: Tensor, x: Tensor) -> Tensor:
+        def gradient(g: Tensor, x: Tensor) -> Tensor:
+            # On a CPU it finds the winners again, and reads only `orig_output`'s shape.
+            window = _window(job.axes, job.padding)
+            return tf.raw_ops.MaxPoolGrad(orig_input=x, orig_output=g, grad=g, **window)
+
+        return _as_image(gradient, job.axes, g, x if job.largest else -x)
+
+    def resize(self, route: Route, job: Filters, x: Tensor) -> Tensor:
+        settings: dict[str, Any] = {"half_pixel_centers": True}
+        forward, back = tf.raw_ops.ResizeBilinear, tf.raw_ops.ResizeBilinearGrad
+        if route is Route.RESIZE:
+            settings = {
+                "scale": [line.filter.scale for line in job.axes],
+                "translation": (0, 0),
+                "kernel_type": _KERNELS[str(job.kernel)],
+            }
+            forward = tf.raw_ops.ScaleAndTranslate
+            back = tf.raw_ops.ScaleAndTranslateGrad
+
+        def resize(x: Tensor) -> Tensor:
+            batch, _, _, channels = ops.shape(x)
+            if job.transposed:
+                like = tf.zeros((batch, *[line.length for line in job.axes], channels))
+                return back(grads=x, original_image=like, **settings)
+            size = [line.outputs for line in job.axes]
+            return forward(images=x, size=size, **settings)
+
+        return _as_image(resize, job.axes, x)
+
+    def depthwise(self, x: Tensor, lines: Sequence[Line], padded: bool) -> Tensor:
+        pads = [(0, 0)] * x.shape.rank
+        for line in lines:
+            pads[line.dim] = line.filter.before, line.filter.after
+        rows, columns = [(1.0,), *[line.filter.phases[0] for line in lines]][-2:]
+        step = lines[0].filter.step
+
+        def convolve(x: Tensor) -> Tensor:
+            kernel = np.tile(np.outer(rows, columns)[..., None, None], (x.shape[-1], 1))
+            kernel = self.constant(kernel, x.dtype, x)
+            return tf.nn.depthwise_conv2d(x, kernel, [1, step, step, 1], "VALID")
+
+        return _as_image(convolve, lines, x if padded else self.pad(x, pads))
 
 
 backend = TensorFlow()

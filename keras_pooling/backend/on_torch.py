@@ -1,24 +1,48 @@
-"""PyTorch. It fuses nothing, so its own kernels and their gradients do the work."""
+"""PyTorch. It fuses nothing, so its own kernels and their derivatives do the work.
 
+Nothing here reads a tensor's value on the host or sends a table to the device twice,
+because either would stall a GPU.
+"""
+
+import functools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, cast
 
+import numpy as np
 import torch
 from torch.nn import functional
 
 from keras_pooling.backend.base import Backend, Tensor
 from keras_pooling.geometry import Axis, Size
+from keras_pooling.jobs import Filters, Job, Line, Windows
 from keras_pooling.kernels import Filter
+from keras_pooling.plan import Plan, Planner, Route, Target
 
-_DENSE_TAPS = 9  # Up to here, one convolution beats one for each axis.
-_FEW_CHANNELS = 8  # Below this, channels-last kernels cannot fill a vector.
+_KERNELS = Route.POOL_WITH_INDICES, Route.NEAREST, Route.LINEAR
+TARGET = Target((*_KERNELS, Route.DEPTHWISE, Route.MIRROR), autograd=True)
+EXPORT = Target(_KERNELS, autograd=True, exported=True)
+
 _KEEP = Filter(((1.0,),), 1, 0, 0)
+_TABLE_BYTES = 2**26  # The most to keep on devices.
+_tables: dict[Hashable, Tensor] = {}
 
 
-def _cropped(x: Tensor, sizes: Sequence[Size]) -> Tensor:
-    whole = not torch.jit.is_tracing() and x.shape[2:] == tuple(sizes)
-    return x if whole else x[(..., *[slice(size) for size in sizes])]
+def _tracing() -> bool:
+    return bool(torch.compiler.is_compiling() or torch.jit.is_tracing())
+
+
+def _first(x: Tensor, axes: Sequence[Axis | Line]) -> Tensor:
+    """`x` with its channels where PyTorch wants them."""
+    return x.movedim(x.ndim - 1, 1) if axes[0].dim == 1 else x
+
+
+def _back(x: Tensor, axes: Sequence[Axis | Line]) -> Tensor:
+    """The reverse of `_first`, and a crop to the `outputs` of each axis."""
+    sizes = [axis.outputs for axis in axes]
+    if torch.jit.is_tracing() or list(x.shape[2:]) != sizes:
+        x = x[(..., *[slice(size) for size in sizes])]
+    return x.movedim(1, x.ndim - 1) if axes[0].dim == 1 else x
 
 
 def _padded(x: Tensor, ends: Sequence[int], value: float) -> Tensor:
@@ -33,16 +57,20 @@ def _depthwise(x: Tensor, filters: Sequence[Filter], sizes: Sequence[Size]) -> T
     up = any(len(fir.phases) > 1 for fir in filters)
     kernel, strides, pads, missing = x.new_ones(()), [], [], []
     for fir, length, size in zip(filters, x.shape[2:], sizes, strict=True):
-        taps = x.new_tensor(fir.phases).T
-        kernel = kernel[..., None] * (taps.flip(0) if up else taps).flatten()
+        columns = range(fir.width)[:: -1 if up else 1]
+        taps = [phase[q] for q in columns for phase in fir.phases]
         # PyTorch pads, or trims, both ends alike. If the end needs more, it gets zeros.
         if up:
+            while taps[-1] == 0:  # A filler, which would make NaN of an infinity.
+                taps.pop()
             stride = len(fir.phases)
             pad = (fir.width - 1 - fir.before) * stride + fir.shift
-            needed = (size + 2 * pad - 1) // stride + 2 - fir.width
+            needed = (size + 2 * pad - len(taps) + stride - 1) // stride + 1
         else:
             stride, pad = fir.step, fir.before
             needed = (size - 1) * stride + fir.width - 2 * pad
+        dtype = "float64" if x.dtype == torch.float64 else "float32"
+        kernel = kernel[..., None] * backend.constant(taps, dtype, x)
         strides.append(stride)
         pads.append(pad)
         missing.append(fir.width + 1 if torch.jit.is_tracing() else needed - length)
@@ -54,153 +82,192 @@ def _depthwise(x: Tensor, filters: Sequence[Filter], sizes: Sequence[Size]) -> T
     )
 
 
-def _window_indices(flat: Tensor, axes: Sequence[Axis], dtype: torch.dtype) -> Tensor:
+def _linear(x: Tensor, factors: Sequence[int], exact: bool) -> Tensor:
+    """Linear upsampling of a channels-first tensor."""
+    if not factors:
+        return x
+    mode = ("linear", "bilinear", "trilinear")[len(factors) - 1]
+    y = functional.interpolate(x, scale_factor=list(map(float, factors)), mode=mode)
+    # Its first outputs weigh a cell by zero, which makes NaN of an infinity.
+    for i, factor in enumerate(factors if exact else ()):
+        edge = _linear(
+            x.detach().select(2 + i, 0), [*factors[:i], *factors[i + 1 :]], exact
+        )
+        y.detach().narrow(2 + i, 0, factor // 2).copy_(edge.unsqueeze(2 + i))
+    return y
+
+
+def _starts(axis: Axis, windows: Size, near: Tensor) -> Tensor:
+    return torch.arange(windows, device=near.device) * axis.stride - axis.before
+
+
+def _first_cells(y: Tensor, x: Tensor, axes: Sequence[Axis]) -> Tensor:
+    """The flat position in `x` of the first real cell of each window of `y`."""
+    flat = x.new_zeros((), dtype=torch.int64)
+    for axis, length, windows in zip(axes, x.shape[2:], y.shape[2:], strict=True):
+        start = _starts(axis, windows, x)
+        start = torch.where(start < 0, start % axis.dilation, start)
+        flat = flat[..., None] * length + start.clamp(max=length - 1)
+    return flat
+
+
+def _window_indices(flat: Tensor, x: Tensor, job: Windows) -> Tensor:
     """PyTorch's flat indices as ours, by one lookup instead of several divisions.
 
     Number the input's cells as if one window held them all. A winner's index is
     then its number less that of its window's first cell, even if both wrap round.
     """
-    cells = firsts = torch.zeros((), dtype=torch.int64, device=flat.device)
-    for axis in axes:
-        cell = torch.arange(axis.length, device=flat.device)
-        first = torch.arange(axis.windows, device=flat.device) * axis.stride
+    cells = firsts = x.new_zeros((), dtype=torch.int64)
+    for axis, length in zip(job.axes, x.shape[2:], strict=True):
+        cell, first = (
+            torch.arange(length, device=x.device),
+            _starts(axis, axis.outputs, x),
+        )
         cells = cells[..., None] * axis.size + cell // axis.dilation
-        firsts = firsts[..., None] * axis.size + (first - axis.before) // axis.dilation
-    numbers = cells.to(dtype).flatten().expand(len(flat), -1).gather(1, flat.flatten(1))
-    if axes[0].dim == 1:
+        firsts = firsts[..., None] * axis.size + first // axis.dilation
+    dtype = getattr(torch, job.index_dtype)
+    # ONNX Runtime cannot subtract bytes.
+    work = torch.int32 if torch.jit.is_tracing() else dtype
+    cells = cells.to(work).flatten().expand(flat.shape[0], -1)
+    numbers = cells.gather(1, flat.flatten(1)).view(flat.shape)
+    if job.axes[0].dim == 1:
         firsts = firsts[..., None]
-    return numbers.view(flat.shape) - firsts.to(dtype)
+    return (numbers - firsts.to(work)).to(dtype)
 
 
 class Torch(Backend):
-    fuses = False
-
     where = staticmethod(torch.where)
     reshape = staticmethod(torch.reshape)
+    maximum = staticmethod(torch.maximum)
+    minimum = staticmethod(torch.minimum)
 
-    @staticmethod
-    def take(x: Tensor, index: Any, dim: int) -> Tensor:
-        if not isinstance(index, torch.Tensor):
-            index = torch.as_tensor(index)
-        return x.index_select(dim, index.to(x.device))
+    def take(self, x: Tensor, index: Any, dim: int) -> Tensor:
+        return x.index_select(dim, self.constant(index, "int64", x))
 
-    def constant(self, value: Any, dtype: str, near: Tensor) -> Tensor:
-        if not isinstance(value, torch.Tensor):
-            value = torch.as_tensor(value, dtype=getattr(torch, dtype))
-        return value.to(near.device, getattr(torch, dtype))
+    def target(self, x: Tensor) -> Target:
+        return EXPORT if torch.onnx.is_in_onnx_export() else TARGET
+
+    def plan(self, planner: Planner, job: Job, x: Tensor) -> Plan:
+        if _tracing():  # Traced sizes must not stay in a cache.
+            planner = cast(Any, planner).__wrapped__
+        return super().plan(planner, job, x)
 
     def is_concrete(self, x: Tensor) -> bool:
-        traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
-        return not (traced or x.is_meta)
+        return not (_tracing() or x.is_meta or torch.func.debug_unwrap(x) is not x)
 
-    def guard(self, x: Tensor, pending: Sequence[Any]) -> Tensor:
+    def readable(self, x: Tensor) -> Any:
+        return x
+
+    def vouch(self, indices: Tensor, axes: Sequence[Axis]) -> None:
+        if self.is_concrete(indices):
+            indices.keras_pooling_origin = _origin(indices, axes)
+
+    def is_vouched(self, indices: Tensor, axes: Sequence[Axis]) -> bool:
+        return getattr(indices, "keras_pooling_origin", None) == _origin(indices, axes)
+
+    def checked(self, x: Tensor, pending: Sequence[Any]) -> Tensor:
         for a, holds, b, message in pending:  # The sizes of a traced example.
             if not holds(a, b):
                 raise ValueError(message)
         return x
 
-    def readable(self, x: Tensor) -> Any:
-        return x
+    def constant(self, value: Any, dtype: str, near: Tensor) -> Tensor:
+        kind = getattr(torch, dtype)
+        if isinstance(value, torch.Tensor):
+            return value.to(near.device, kind)
+        if not self.is_concrete(near):
+            return torch.as_tensor(value, dtype=kind, device=near.device)
+        array = np.asarray(value)
+        key = array.tobytes(), array.dtype, array.shape, kind, near.device
+        if (table := _tables.get(key)) is None:
+            kept = [max(table.nbytes, 2**16) for table in list(_tables.values())]
+            if sum(kept) > _TABLE_BYTES:
+                _tables.clear()
+            with torch.inference_mode(False):  # Training may need it later.
+                table = torch.tensor(array.copy(), dtype=kind, device=near.device)
+            _tables[key] = table
+        return table
 
-    def index_dtype(self, *sizes: Size) -> str:
-        return "int64"
+    def pad(self, x: Tensor, pads: Sequence[tuple[Size, Size]]) -> Tensor:
+        return functional.pad(x, [n for pad in reversed(pads) for n in pad])
 
     def gather(self, x: Tensor, index: Tensor) -> Tensor:
         return x.gather(1, index)
 
     def scatter(self, x: Tensor, index: Tensor, length: Size, how: str) -> Tensor:
-        zeros = x.new_zeros((x.shape[0], length, x.shape[2]))
+        # Under `vmap`, the zeros must be mapped if either argument is.
+        zeros = x.new_zeros(()).expand(x.shape[0], length, x.shape[2])
         if how == "sum":
-            return zeros.scatter_add_(1, index, x)
-        return zeros.scatter_reduce_(1, index, x, "amax")
+            return zeros.scatter_add(1, index, x)
+        return zeros.scatter_reduce(1, index, x, "amax")
 
-    def correlate(
-        self, x: Tensor, dims: range, filters: Sequence[Filter], sizes: Sequence[Size]
-    ) -> Tensor:
-        channels = x.ndim - 1 if dims[0] == 1 else 1
-        x = x.movedim(channels, 1)
-        if math.prod([fir.width for fir in filters]) <= _DENSE_TAPS:
-            x = _depthwise(x, filters, sizes)
-        else:
-            for i, fir in enumerate(filters):
-                alone, wanted = [_KEEP] * len(dims), list(x.shape[2:])
-                alone[i], wanted[i] = fir, sizes[i]
-                x = _depthwise(x, alone, wanted)
-        return _cropped(x, sizes).movedim(1, channels)
+    def convolve(self, x: Tensor, lines: Sequence[Line]) -> Tensor:
+        x = _first(x, lines)
+        for i, line in enumerate(lines):
+            alone, sizes = [_KEEP] * len(lines), list(x.shape[2:])
+            alone[i], sizes[i] = line.filter, line.outputs
+            x = _depthwise(x, alone, sizes)
+        return _back(x, lines)
 
-    def native_pool(
-        self, x: Tensor, axes: Sequence[Axis], largest: bool, index_dtype: str | None
-    ) -> tuple[Tensor, Tensor] | None:
-        if not x.is_floating_point() or x.numel() == 0:
-            return None
-        if not all(axis.static and axis.before <= axis.size // 2 for axis in axes):
-            return None
-        if math.prod([axis.overlap for axis in axes]) > 64:  # It reads every window.
-            return None
-        channels = x.ndim - 1 if axes[0].dim == 1 else 1
-        y = (x if largest else -x).movedim(channels, 1)
+    def depthwise(self, x: Tensor, lines: Sequence[Line], padded: bool) -> Tensor:
+        sizes = [line.outputs for line in lines]
+        y = _depthwise(_first(x, lines), [line.filter for line in lines], sizes)
+        return _back(y, lines)
+
+    def mirror(self, x: Tensor, lines: Sequence[Line]) -> Tensor:
+        ends = [n for a in reversed(lines) for n in (a.filter.before, a.filter.after)]
+        y = functional.pad(_first(x, lines), ends, "reflect")
+        return y.movedim(1, y.ndim - 1) if lines[0].dim == 1 else y
+
+    def pool_with_indices(
+        self, job: Windows, x: Tensor, wanted: bool
+    ) -> tuple[Tensor, Tensor]:
+        axes = job.axes
         # PyTorch pads both ends alike. More padding at the end never wins a tie.
-        y = _padded(y, [axis.after - axis.before for axis in axes], -math.inf)
-        axes = [a._replace(length=n) for a, n in zip(axes, y.shape[2:], strict=True)]
-        _, size, stride, dilation, before, _, windows, _ = zip(*axes, strict=True)
-
-        def pool(y: Tensor) -> Any:
-            kernel = getattr(functional, f"max_pool{len(axes)}d")
-            return kernel(y, size, stride, before, dilation, return_indices=True)
-
+        ends = [
+            a.after - a.before
+            if a.static
+            else (a.size - 1) * a.dilation * (not a.unpadded)
+            for a in axes
+        ]
+        x = _padded(_first(x if job.largest else -x, axes), ends, -math.inf)
+        pool = functools.partial(
+            getattr(functional, f"max_pool{len(axes)}d"),
+            kernel_size=[axis.size for axis in axes],
+            stride=[axis.stride for axis in axes],
+            padding=[axis.before for axis in axes],
+            dilation=[axis.dilation for axis in axes],
+        )
+        if self.target(x).exported and not wanted:
+            y, flat = pool(x), None
+        else:
+            y, flat = pool(x, return_indices=True)
         # Channels-last kernels can send a window of -inf to a cell outside it. Those
         # for one and two axes on a CPU are tested not to.
-        if len(axes) < 3 and x.is_cpu:
-            found = pool(y)
-        elif not (self.is_concrete(y) and (found := pool(y))[0].amin() > -math.inf):
-            found = pool(y.clone(memory_format=torch.contiguous_format))
-        values, flat = (_cropped(part, windows).movedim(1, channels) for part in found)
-        indices = None
-        if index_dtype is not None:
-            indices = _window_indices(flat, axes, getattr(torch, index_dtype))
-        return values if largest else -values, indices
+        suspect = (len(axes) == 3 or not x.is_cpu) and not self.target(x).exported
+        if suspect and (wanted or torch.is_grad_enabled()):
+            flat = torch.where(y == -math.inf, _first_cells(y, x, axes), flat)
+            cells, found = (a.flatten(2).transpose(1, 2) for a in (x, flat))
+            y = cells.gather(1, found).transpose(1, 2).reshape(y.shape)
+        indices = _window_indices(_back(flat, axes), x, job) if wanted else None
+        return _back(y if job.largest else -y, axes), indices
 
-    def native_resize(
-        self, x: Tensor, dims: range, factors: Sequence[Any], mode: str
-    ) -> Tensor | None:
-        if not x.is_floating_point() or x.numel() == 0 or torch.jit.is_tracing():
-            return None
-        if mode in ("cubic", "lanczos3") or min(factors) < 1:
-            return None
-        sizes = [x.shape[dim] * n for dim, n in zip(dims, factors, strict=True)]
-        if mode == "zeros":
-            shape = (*x.shape[: dims.start], *sizes, *x.shape[dims.stop :])
-            for dim in reversed(dims):
-                x = x.unsqueeze(dim + 1)
-            ends = [end for n in factors for end in (0, n - 1)]
-            return _padded(x, ends + [0] * (len(shape) - dims.stop), 0).reshape(shape)
-        channels = x.ndim - 1 if dims[0] == 1 else 1
-        x = x.movedim(channels, 1)
-        few = x.shape[1] < _FEW_CHANNELS
-        # It locates cells in float32, which is exact on short axes only, and weighs
-        # them exactly only if the factors are powers of two.
-        if max(sizes) > 2**20:
-            return None
-        if mode == "nearest":
-            x, mode = x.contiguous() if few else x, "nearest-exact"
-        elif few or any(n & n - 1 for n in factors):
-            return None
-        else:
-            mode = ("linear", "bilinear", "trilinear")[len(dims) - 1]
-        return functional.interpolate(x, sizes, mode=mode).movedim(1, channels)
+    def nearest(self, x: Tensor, axes: Sequence[Axis], channels_first: bool) -> Tensor:
+        x = _first(x, axes).contiguous() if channels_first else _first(x, axes)
+        mode = "nearest" if self.target(x).exported else "nearest-exact"
+        factors = [float(axis.stride) for axis in axes]
+        y = functional.interpolate(x, scale_factor=factors, mode=mode)
+        return y.movedim(1, y.ndim - 1) if axes[0].dim == 1 else y
 
-    def native_mirror(
-        self, x: Tensor, dims: range, pads: Sequence[tuple[Size, Size]]
-    ) -> Tensor | None:
-        if torch.jit.is_tracing() or any(
-            max(pad) >= x.shape[dim] for dim, pad in zip(dims, pads, strict=True)
-        ):
-            return None
-        channels = x.ndim - 1 if dims[0] == 1 else 1
-        ends = [n for pad in reversed(pads) for n in pad]
-        return functional.pad(x.movedim(channels, 1), ends, "reflect").movedim(
-            1, channels
-        )
+    def resize(self, route: Route, job: Filters, x: Tensor) -> Tensor:
+        factors = [len(line.filter.phases) for line in job.axes]
+        y = _linear(_first(x, job.axes), factors, not self.target(x).exported)
+        return y.movedim(1, y.ndim - 1) if job.axes[0].dim == 1 else y
+
+
+def _origin(indices: Tensor, axes: Sequence[Axis]) -> Hashable:
+    """It changes if the indices are written to. Plain values, so that they pickle."""
+    return tuple(map(tuple, axes)), indices.is_inference() or indices._version
 
 
 backend = Torch()

@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 import keras
 
 from keras_pooling.backend import Tensor, backend
-from keras_pooling.ops.tensors import as_tensor, cast, dtype_of
+from keras_pooling.ops.inputs import as_tensor
+from keras_pooling.passes.tensors import cast, dtype_of
 
 # The package name is part of the save format.
 register = keras.saving.register_keras_serializable("keras_pooling")
@@ -15,6 +16,11 @@ register = keras.saving.register_keras_serializable("keras_pooling")
 def shapes(*tensors: Any) -> list[Any]:
     """The shapes of symbolic tensors, with None for None."""
     return [None if x is None else tuple(x.shape) for x in tensors]
+
+
+def _real(x: Any) -> Any:
+    is_array = hasattr(x, "shape") and not isinstance(x, keras.KerasTensor)
+    return as_tensor(x) if is_array else x
 
 
 class SpatialLayer(keras.layers.Layer):
@@ -30,8 +36,11 @@ class SpatialLayer(keras.layers.Layer):
 
     @backend.entry_point
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        if hasattr(inputs, "__array_interface__") and not keras.ops.is_tensor(inputs):
-            inputs = as_tensor(inputs)  # Keras could wrap large integers round.
+        # Keras would pass variables on as they are, and wrap large integers round.
+        many = isinstance(inputs, list | tuple)
+        inputs = type(inputs)(map(_real, inputs)) if many else _real(inputs)
+        if "like" in kwargs:
+            kwargs["like"] = _real(kwargs["like"])
         return super().__call__(inputs, *args, **kwargs)
 
     def build(self, input_shape: Any) -> None:

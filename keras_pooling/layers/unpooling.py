@@ -9,13 +9,13 @@ from keras_pooling.backend import Tensor, backend
 from keras_pooling.geometry import Checks, Pool, Undo, resized
 from keras_pooling.layers import pairing as pairings
 from keras_pooling.layers.base import register, shapes
-from keras_pooling.ops.tensors import cast
 from keras_pooling.ops.unpooling import (
     Unpooling,
     check_index_dtype,
     run_unpooling,
     unpool_by_indices,
 )
+from keras_pooling.passes.tensors import cast
 
 _GEOMETRY = ("pool_size", "strides", "padding", "dilation_rate", "ceil_mode")
 

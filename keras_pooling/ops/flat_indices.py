@@ -10,9 +10,10 @@ from keras import ops
 from keras_pooling import arguments
 from keras_pooling.backend import Tensor, backend
 from keras_pooling.geometry import Checks, Pool, Shape, resized, show, spatial_rank
-from keras_pooling.ops import scatter
-from keras_pooling.ops.tensors import along, as_tensor, cast, dtype_of, shape_of
+from keras_pooling.ops.inputs import as_tensor
 from keras_pooling.ops.unpooling import check_index_dtype, check_index_range
+from keras_pooling.passes import scatter
+from keras_pooling.passes.tensors import along, cast, dtype_of, shape_of
 
 # What a flat index counts, slowest first: (b)atch, (c)hannels and (s)patial cells.
 _CONVENTIONS = {
@@ -44,19 +45,19 @@ class _Layout:
         # The indices' own shape tells whether the pool had `ceil_mode`.
         rounded = tuple(window._replace(ceil_mode=True) for window in pool.windows)
         most = Pool(rounded, pool.data_format).over(shape, checks)
-        self.axes = [axis._replace(windows=pooled[axis.dim]) for axis in most]
-        counts = [axis.windows for axis in self.axes]
+        self.axes = [axis._replace(outputs=pooled[axis.dim]) for axis in most]
+        counts = [axis.outputs for axis in self.axes]
         checks.equal(pooled, resized(shape, counts, pool.data_format), mismatch)
         for axis, window, count in zip(most, pool.windows, counts, strict=True):
-            checks.require(count, operator.le, axis.windows, mismatch)
-            checks.require(count, operator.ge, window.windows(axis.length), mismatch)
+            checks.require(count, operator.le, axis.outputs, mismatch)
+            checks.require(count, operator.ge, window.outputs(axis.length), mismatch)
 
         dims = {
             "b": [0],
             "c": [len(shape) - 1 if self.axes[0].dim == 1 else 1],
             "s": [axis.dim for axis in self.axes],
         }
-        backend.index_dtype(*[shape[dim] for part in order for dim in dims[part]])
+        backend.position_dtype(*[shape[dim] for part in order for dim in dims[part]])
         dtype, step = backend.widest_int, 1
         self.offset: Tensor = 0
         for part in reversed(order):
@@ -119,7 +120,7 @@ def to_flat_indices(
     layout = _Layout(tensor, input_shape, convention, pool)
     if backend.is_concrete(tensor):
         check_index_range(tensor, layout.axes, pool)
-    return layout.flat(backend.guard(tensor, layout.checks.pending))
+    return layout.flat(backend.checked(tensor, layout.checks.pending))
 
 
 @backend.entry_point
@@ -142,7 +143,7 @@ def from_flat_indices(
     pool = _pool(flat, input_shape, *geometry)
     layout = _Layout(flat, input_shape, convention, pool)
     dtype = backend.widest_int
-    flat = cast(backend.guard(flat, layout.checks.pending), dtype)
+    flat = cast(backend.checked(flat, layout.checks.pending), dtype)
     rest = (flat - layout.offset) // layout.step
     number: Tensor = 0
     weight, inside = 1, (flat - layout.offset) % layout.step == 0

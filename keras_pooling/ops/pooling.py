@@ -1,13 +1,15 @@
 """Max and min pooling."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from keras_pooling import arguments
-from keras_pooling.backend import Tensor, backend
+from keras_pooling import arguments, plan
+from keras_pooling.backend import Linear, Step, Tensor, backend
 from keras_pooling.geometry import Axis, Checks, Pool, spatial_rank
-from keras_pooling.ops import scatter, windows
-from keras_pooling.ops.tensors import as_tensor, shape_of
+from keras_pooling.jobs import Windows
+from keras_pooling.ops.inputs import as_tensor, described
+from keras_pooling.passes import pooling as passes
+from keras_pooling.passes.tensors import shape_of
+from keras_pooling.plan import Route
 
 
 class Pooling(NamedTuple):
@@ -28,57 +30,58 @@ def run_pooling(settings: Pooling, x: Tensor) -> Any:
     pool, largest, return_indices = settings
     checks = Checks()
     axes = pool.over(shape_of(x), checks)
-
-    def forward(x: Tensor, *_: Tensor) -> Tensor:
-        return windows.extreme(backend.guard(x, checks.pending), axes, largest)
-
-    def backward(g: Tensor, x: Tensor, *found: Tensor) -> Tensor:
-        limit = windows.overlap_limit(g, axes)
-        if max(axis.overlap for axis in axes) <= limit < windows.overlap(axes):
-            return _back_axis_by_axis(g, x, axes, largest)
-        indices = found[0] if found else find_indices(x, pool, largest)
-        if windows.overlap(axes) <= limit:
-            return windows.place(g, indices, axes, add=True)
-        return scatter.place(g, indices, axes, add=True, trusted=True)
-
-    dtype = pool.index_dtype if return_indices else None
-    if native := backend.native_pool(x, axes, largest, dtype):
-        return native if return_indices else native[0]
-    found = []
-    if return_indices or not backend.fuses:
-        found.append(find_indices(x, pool, largest))
-    if backend.fuses:
-        values = backend.with_gradient(forward, backward, x, *found)
-    else:
-        values = scatter.pick(x, found[0], axes, trusted=True)
-    return (values, found[0]) if return_indices else values
+    job = Windows(axes, *described(x, pool.data_format), largest)
+    values, indices = _pool(job, backend.checked(x, checks.pending), return_indices)
+    if not return_indices:
+        return values
+    backend.vouch(indices, axes)
+    return values, indices
 
 
-def _back_axis_by_axis(
-    g: Tensor, x: Tensor, axes: Sequence[Axis], largest: bool
-) -> Tensor:
-    """The gradient of pooling the last axis first, which picks the same cells."""
-    *others, last = axes
-    if others:
-        g = _back_axis_by_axis(g, windows.extreme(x, [last], largest), others, largest)
-    dtype = "uint8" if last.size <= 256 else "int32"
-    return windows.place(
-        g, windows.winners(x, [last], largest, dtype), [last], add=True
-    )
+def _route(job: Windows, x: Tensor) -> Route:
+    return backend.plan(plan.pooling, job, x).route
 
 
-def find_indices(x: Tensor, pool: Pool, largest: bool) -> Tensor:
-    """The indices, worked out once for a pool, its gradient and its unpooling."""
+def _pool(job: Windows, x: Tensor, return_indices: bool) -> tuple[Tensor, Tensor]:
+    route = _route(job, x)
+    if route is Route.POOL_WITH_INDICES:
+        return backend.pool_with_indices(job, x, return_indices)
+    if route is Route.SCATTER:
+        indices = find_indices(job, x)
+        return backend.apply(placing(job, indices).transposed, x), indices
+    indices = find_indices(job, x) if return_indices else None
+    if route is Route.BY_AXES:  # The last first, which picks the same cells.
+        for axis in reversed(job.axes):
+            shape = shape_of(x)
+            axes = [Axis.identity(a.dim, shape[a.dim]) for a in job.axes]
+            axes[axis.dim - job.axes[0].dim] = axis
+            if not axis.is_identity:
+                x = _pool(job._replace(axes=tuple(axes)), x, False)[0]
+        return x, indices
 
-    def find() -> Tensor:
-        checks = Checks()
-        axes = pool.over(shape_of(x), checks)
-        if native := backend.native_pool(x, axes, largest, pool.index_dtype):
-            return native[1]
-        checked = backend.guard(x, checks.pending)
-        return windows.winners(checked, axes, largest, pool.index_dtype)
+    def derivative(x: Tensor) -> Linear:
+        if route is Route.BY_INDICES:
+            return placing(job, find_indices(job, x)).transposed
+        tangent = Step(passes.pool_tangent, plan.pool_tangent, job)
+        return Linear(
+            tangent, Step(passes.pool_gradient, plan.pool_gradient, job), (x,)
+        )
 
-    return backend.once((pool, largest), x, find)
+    step = Step(passes.extreme, plan.extreme, job)
+    return backend.with_derivative(step, derivative, x), indices
+
+
+def find_indices(job: Windows, x: Tensor) -> Tensor:
+    """A graph works them out once for a pool, its gradient and its unpooling."""
+    if _route(job, x) is Route.POOL_WITH_INDICES:
+        return backend.pool_with_indices(job, x, True)[1]
+    return backend.run(Step(passes.winners, plan.winners, job), x)
+
+
+def placing(job: Windows, indices: Tensor) -> Linear:
+    """The map that puts each value into the cell that its index names."""
+    place, pick = Step(passes.place, plan.place, job), Step(passes.pick, plan.pick, job)
+    return Linear(place, pick, (indices,))
 
 
 @backend.entry_point

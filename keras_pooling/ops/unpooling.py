@@ -8,9 +8,11 @@ import keras
 from keras_pooling import arguments
 from keras_pooling.backend import Tensor, backend
 from keras_pooling.geometry import Axis, Checks, Pool, Shape, Undo, show, spatial_rank
-from keras_pooling.ops import scatter, windows
-from keras_pooling.ops.pooling import find_indices
-from keras_pooling.ops.tensors import as_tensor, or_zero, shape_of, widen
+from keras_pooling.jobs import Windows
+from keras_pooling.ops.inputs import as_tensor, described
+from keras_pooling.ops.pooling import find_indices, placing
+from keras_pooling.passes import scatter
+from keras_pooling.passes.tensors import shape_of
 
 
 class Unpooling(NamedTuple):
@@ -25,7 +27,7 @@ class Unpooling(NamedTuple):
         indices: Shape | None,
         like: Shape | None,
         pool_input: Shape | None,
-    ) -> list[Axis]:
+    ) -> tuple[Axis, ...]:
         """The pool's windows, given the shapes of the tensors."""
         pool = self.undo.pool
         if self.undo.size(like, pool_input) is None and any(
@@ -73,7 +75,8 @@ def unpool_by_indices(
     concrete = backend.is_concrete(indices)
     if concrete:
         axes = Unpooling(undo).axes(Checks(), *map(shape_of, tensors))
-        check_index_range(indices, axes, undo.pool)
+        if not backend.is_vouched(indices, axes):
+            check_index_range(indices, axes, undo.pool)
     return run_unpooling(Unpooling(undo, concrete), *tensors)
 
 
@@ -105,30 +108,16 @@ def run_unpooling(
 ) -> Tensor:
     checks = Checks()
     axes = settings.axes(checks, *map(shape_of, (values, indices, like, pool_input)))
-    values = backend.guard(values, checks.pending)
+    values, pool = backend.checked(values, checks.pending), settings.undo.pool
     if indices is None:
-        indices = find_indices(pool_input, settings.undo.pool, settings.largest)
-    if windows.overlap(axes) > windows.overlap_limit(values, axes):
-        return scatter.place(values, indices, axes, add=False, trusted=settings.trusted)
-
-    def forward(values: Tensor, indices: Tensor) -> Tensor:
-        return windows.place(values, indices, axes, add=False)
-
-    def backward(g: Tensor, _: Tensor, indices: Tensor) -> Tensor:
-        g = _pick(g, indices, axes)
-        if all(axis.overlap == 1 for axis in axes):
-            return g
-        # Only the window whose value stayed in a cell gets that cell's gradient.
-        stayed = _pick(forward(indices, indices), indices, axes)
-        return backend.one_pass(lambda: or_zero(widen(stayed) == widen(indices), g))
-
-    return backend.with_gradient(forward, backward, values, indices)
-
-
-def _pick(x: Tensor, indices: Tensor, axes: Sequence[Axis]) -> Tensor:
-    if windows.is_small(axes):
-        return windows.pick(x, indices, axes)
-    return scatter.pick(x, indices, axes, trusted=False)
+        windows = pool.over(shape_of(pool_input), Checks())
+        job = Windows(
+            windows, *described(pool_input, pool.data_format), settings.largest
+        )
+        indices = find_indices(job, pool_input)
+    job = Windows(axes, *described(values, pool.data_format))
+    job = job._replace(add=False, trusted=settings.trusted)
+    return backend.apply(placing(job, indices), values)
 
 
 @backend.entry_point

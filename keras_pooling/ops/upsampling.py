@@ -1,23 +1,22 @@
 """Upsampling that only moves values."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from keras_pooling import arguments
-from keras_pooling.backend import Tensor, backend
+from keras_pooling import arguments, plan
+from keras_pooling.backend import Linear, Step, Tensor, backend
 from keras_pooling.geometry import (
     Axis,
     Checks,
     Pool,
     Shape,
     Undo,
-    known,
-    spatial,
     spatial_dims,
     spatial_rank,
 )
-from keras_pooling.ops.resample import Map, resample
-from keras_pooling.ops.tensors import arrays_for, as_tensor, shape_of
+from keras_pooling.jobs import Blocks
+from keras_pooling.ops.inputs import as_tensor, described
+from keras_pooling.passes.blocks import blocks
+from keras_pooling.passes.tensors import shape_of
 
 
 class Upsampling(NamedTuple):
@@ -47,47 +46,30 @@ class Upsampling(NamedTuple):
 def run_upsampling(
     settings: Upsampling, x: Tensor, like: Tensor, pool_input: Tensor
 ) -> Tensor:
-    checks = Checks()
-    axes = settings.undo.under(checks, *map(shape_of, (x, like, pool_input)))
-    return _blocks(backend.guard(x, checks.pending), axes, settings.repeat)
+    checks, undo = Checks(), settings.undo
+    shape, *others = map(shape_of, (x, like, pool_input))
+    axes = undo.under(checks, shape, *others)
+    whole = undo.size(*others) is None or all(
+        a.static and a.before == 0 and a.length == a.outputs * a.stride for a in axes
+    )
+    job = Blocks(axes, *described(x, undo.pool.data_format), settings.repeat, whole)
+    return _spread(job, backend.checked(x, checks.pending))
 
 
 @backend.compiled
 def run_matching(data_format: str, x: Tensor, reference: Tensor) -> Tensor:
     """Crops `x` or repeats its edge, which is upsampling with blocks of one cell."""
-    shape, sizes = shape_of(x), spatial(shape_of(reference), data_format)
-    dims = spatial_dims(len(sizes), data_format)
-    pairs = zip(dims, sizes, strict=True)
-    return _blocks(x, [Axis(dim, 1, 1, 1, 0, n, shape[dim]) for dim, n in pairs], True)
+    shape, wanted = shape_of(x), shape_of(reference)
+    axes = tuple(
+        Axis.identity(dim, wanted[dim])._replace(outputs=shape[dim])
+        for dim in spatial_dims(len(shape) - 2, data_format)
+    )
+    return _spread(Blocks(axes, *described(x, data_format), repeat=True), x)
 
 
-def _blocks(x: Tensor, axes: Sequence[Axis], repeat: bool) -> Tensor:
-    """Spreads each value over a block of `stride` cells."""
-    factors = [axis.stride for axis in axes]
-    if all(axis.static and axis.before == 0 for axis in axes):
-        dims = range(axes[0].dim, axes[-1].dim + 1)
-        mode = "nearest" if repeat else "zeros"
-        y = x if max(factors) == 1 else backend.native_resize(x, dims, factors, mode)
-        if y is not None:  # Only the end of each axis is left to crop or to fill.
-            x, axes = y, [a._replace(stride=1, windows=y.shape[a.dim]) for a in axes]
-            if all(axis.length == axis.windows for axis in axes):
-                return x
-            if not backend.fuses and all(a.length <= a.windows for a in axes):
-                return x[
-                    (slice(None),) * dims.start + tuple(slice(a.length) for a in axes)
-                ]
-    return resample(x, [_block_map(axis, repeat) for axis in axes])
-
-
-def _block_map(axis: Axis, repeat: bool) -> Map:
-    xp = arrays_for(axis.before, axis.length, axis.windows)
-    # A block starts where its window does, but never wholly in the padding.
-    least = min if known(axis.before) else xp.minimum
-    before = least(axis.before, axis.stride - 1)
-    position = xp.arange(axis.length, dtype="int32")
-    block = xp.minimum((position + before) // axis.stride, axis.windows - 1)[None]
-    first = None if repeat else position == xp.maximum(block * axis.stride - before, 0)
-    return Map(axis.dim, axis.windows, 1, block, first, exact=True)
+def _spread(job: Blocks, x: Tensor) -> Tensor:
+    transpose = Step(blocks, plan.blocks, job._replace(transposed=True))
+    return backend.apply(Linear(Step(blocks, plan.blocks, job), transpose), x)
 
 
 @backend.entry_point

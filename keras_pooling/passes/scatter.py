@@ -11,20 +11,21 @@ import numpy as np
 from keras import ops
 
 from keras_pooling.backend import Tensor, backend
-from keras_pooling.geometry import MAX_CELLS, Axis, Shape, known
-from keras_pooling.ops.tensors import (
+from keras_pooling.geometry import MAX_CELLS, Axis, known
+from keras_pooling.jobs import Windows
+from keras_pooling.passes.tensors import (
     along,
     arrays_for,
     cast,
-    dtype_of,
-    or_zero,
+    select,
     shape_of,
-    widen,
+    with_sizes,
 )
+from keras_pooling.plan import Plan, Style
 
 
 def _windows(axis: Axis, x: Tensor, dtype: str) -> Tensor:
-    window = arrays_for(axis.windows).arange(axis.windows, dtype="int32")
+    window = arrays_for(axis.outputs).arange(axis.outputs, dtype="int32")
     return along(window, axis.dim, x, dtype)
 
 
@@ -48,16 +49,16 @@ def positions(indices: Tensor, axes: Sequence[Axis], dtype: str) -> Tensor:
         steps = backend.constant(cells, dtype, indices) * axis.dilation
         origins = origins * length + starts(axis, indices, dtype)
         offsets = backend.reshape(offsets[:, None] * length + steps, (-1,))
-    found = backend.take(offsets, backend.reshape(widen(indices), (-1,)), 0)
+    found = backend.take(offsets, backend.reshape(cast(indices, dtype), (-1,)), 0)
     return backend.reshape(found, shape_of(indices)) + origins
 
 
 def all_real(indices: Any, axes: Sequence[Axis]) -> bool:
     """True if no index names padding. It reads only the windows at the edges."""
     for i, axis in enumerate(axes):
-        front = min(-(-axis.before // axis.stride), axis.windows)
-        back = max(axis.windows + -axis.after // axis.stride, 0)
-        for start, stop in ((0, front), (back, axis.windows)):
+        front = min(-(-axis.before // axis.stride), axis.outputs)
+        back = max(axis.outputs + -axis.after // axis.stride, 0)
+        for start, stop in ((0, front), (back, axis.outputs)):
             if start < stop:
                 edge = indices[(slice(None),) * axis.dim + (slice(start, stop),)]
                 edge = np.moveaxis(ops.convert_to_numpy(edge).astype(int), axis.dim, -1)
@@ -73,55 +74,55 @@ def _lands(number: Any, window: Any, axes: Sequence[Axis], i: int) -> Any:
     return (position >= 0) & (position < axes[i].length)
 
 
-def pick(x: Tensor, indices: Tensor, axes: Sequence[Axis], trusted: bool) -> Tensor:
-    """As `windows.pick`. Unless `trusted`, an index may name no real cell."""
-    targets, real = _targets(indices, axes, trusted)
-    picked = backend.gather(_merged(widen(x), axes), targets)
-    picked = picked if real is None else or_zero(real, picked)
-    return cast(backend.reshape(picked, shape_of(indices)), dtype_of(x))
+def pick(plan: Plan, job: Windows, x: Tensor, indices: Tensor) -> Tensor:
+    """The cell of each window that `indices` names."""
+    targets, real = _targets(plan.style, job, indices)
+    picked = backend.gather(_merged(cast(x, plan.style.work), job), targets)
+    picked = picked if real is None else select(plan.style, real, picked)
+    return cast(backend.reshape(picked, shape_of(indices)), job.dtype)
 
 
-def place(
-    values: Tensor, indices: Tensor, axes: Sequence[Axis], add: bool, trusted: bool
-) -> Tensor:
-    """As `windows.place`. Unless `trusted`, an index may name no real cell."""
-    x = _merged(widen(values), axes)
-    cells = math.prod([axis.length for axis in axes])
-    targets, kept = _targets(indices, axes, trusted)
-    if not add and any(axis.overlap > 1 for axis in axes):
+def place(plan: Plan, job: Windows, values: Tensor, indices: Tensor) -> Tensor:
+    """Each value in the cell that its index names, and zeros elsewhere."""
+    style, lengths = plan.style, [axis.length for axis in job.axes]
+    x, cells = _merged(cast(values, style.work), job), math.prod(lengths)
+    targets, kept = _targets(style, job, indices)
+    if not job.add and job.overlap > 1:
         # Of the windows that meet in a cell, the latest has the lowest index there.
-        # Floats hold every index exactly, and tf2onnx scatters no other maximum.
-        rank = MAX_CELLS - cast(_merged(indices, axes), "float32")
-        rank = rank if kept is None else or_zero(kept, rank)
+        rank = MAX_CELLS - _merged(cast(indices, style.counter), job)
+        rank = rank if kept is None else select(style, kept, rank)
         top = backend.gather(backend.scatter(rank, targets, cells, "max"), targets)
         kept = (top == rank) & (rank > 0)
-    y = backend.scatter(x if kept is None else or_zero(kept, x), targets, cells, "sum")
-    shape = _with_sizes(shape_of(values), axes, [axis.length for axis in axes])
-    return cast(backend.reshape(y, shape), dtype_of(values))
+    x = x if kept is None else select(style, kept, x)
+    y = backend.scatter(x, targets, cells, "sum")
+    shape = with_sizes(shape_of(values), job.axes[0].dim, lengths)
+    return cast(backend.reshape(y, shape), job.dtype)
 
 
-def _targets(
-    indices: Tensor, axes: Sequence[Axis], trusted: bool
-) -> tuple[Tensor, Tensor]:
+def _targets(style: Style, job: Windows, indices: Tensor) -> tuple[Tensor, Tensor]:
     """Positions that are safe to use, and which of them are real (None for all)."""
-    dtype = backend.index_dtype(*[axis.length for axis in axes])
-    if trusted:
-        return _merged(positions(indices, axes, dtype), axes), None
-    number = widen(indices)
-    real = (number >= 0) & (number < math.prod([axis.size for axis in axes]))
+    axes = job.axes
+    dtype = backend.position_dtype(*[axis.length for axis in axes])
+    if job.trusted:
+        return _merged(positions(indices, axes, dtype), job), None
+    number = cast(indices, style.counter)
+    real = (number >= 0) & (number < job.cells)
     for i, axis in enumerate(axes):
         if not axis.unpadded:
-            real = real & _lands(number, _windows(axis, number, "int32"), axes, i)
-    targets = or_zero(real, positions(or_zero(real, number), axes, dtype))
-    return _merged(targets, axes), _merged(real, axes)
+            sizes = {
+                name: scalar(getattr(axis, name), number, style.counter)
+                for name in ("before", "length")
+            }
+            fitted = [*axes[:i], axis._replace(**sizes), *axes[i + 1 :]]
+            real = real & _lands(
+                number, _windows(axis, number, style.counter), fitted, i
+            )
+    targets = select(style, real, positions(select(style, real, number), axes, dtype))
+    return _merged(targets, job), _merged(real, job)
 
 
-def _with_sizes(shape: Shape, axes: Sequence[Axis], sizes: Sequence[Any]) -> Shape:
-    return (*shape[: axes[0].dim], *sizes, *shape[axes[-1].dim + 1 :])
-
-
-def _merged(x: Tensor, axes: Sequence[Axis]) -> Tensor:
+def _merged(x: Tensor, job: Windows) -> Tensor:
     """`x` with three axes: those before the spatial ones, these, and those after."""
-    shape, first, end = shape_of(x), axes[0].dim, axes[-1].dim + 1
+    shape, first, end = shape_of(x), job.axes[0].dim, job.axes[-1].dim + 1
     parts = shape[:first], shape[first:end], shape[end:]
     return backend.reshape(x, [math.prod(part) for part in parts])

@@ -1,0 +1,187 @@
+"""How a step runs on TensorFlow, whose graphs cannot know who will run them.
+
+Such a graph holds one version of the step for each target, as functions that share
+an `api_implements` name. It calls the version for exporters, and Grappler swaps in
+the one for the device. Keras leaves XLA off on a CPU, so that version asks for it.
+"""
+
+import functools
+import math
+import uuid
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import context, record
+from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
+
+from keras_pooling import plan as planning
+from keras_pooling.backend.base import Step, Tensor
+from keras_pooling.jobs import Job
+from keras_pooling.plan import Plan, Plans, Route, Target
+
+_KERNELS = Route.POOL, Route.LINEAR, Route.DEPTHWISE
+CPU = Target((*_KERNELS, Route.POOL_GRADIENT, Route.RESIZE), finite_only=True)
+DEVICE = Target((Route.DEPTHWISE,), cpu=False)
+EXPORT = Target(_KERNELS, exported=True)
+XLA_CPU = Target(fuses=True)
+XLA_DEVICE = Target(fuses=True, cpu=False)
+
+Specs = tuple[tf.TensorSpec, ...]
+_compiled: dict[Hashable, Any] = {}  # For eager calls.
+
+
+def under_xla() -> bool:
+    return bool(GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph()))
+
+
+def _accelerators() -> set[str]:
+    return {device.device_type for device in tf.config.get_visible_devices()} - {"CPU"}
+
+
+def _grappler_selects() -> bool:
+    """False in a `tf.data` pipeline, and where the user has turned selection off."""
+    graph = tf.compat.v1.get_default_graph()
+    while graph is not None:
+        if getattr(graph, "name", "").startswith("Dataset_"):
+            return False
+        graph = getattr(graph, "outer_graph", None)
+    options = tf.config.optimizer.get_experimental_options()
+    selects = options.get("implementation_selector", True)
+    return bool(selects and not options.get("disable_meta_optimizer"))
+
+
+def target(x: Tensor, training: bool) -> Target:
+    if tf.executing_eagerly():
+        return CPU if "CPU" in x.device else DEVICE
+    if under_xla():
+        return XLA_DEVICE if _accelerators() else XLA_CPU
+    if not _grappler_selects():
+        return DEVICE if _accelerators() else CPU
+    return XLA_CPU if planning.graph_compiles(tuple(x.shape), training) else CPU
+
+
+def _with_sizes(job: Any, swap: Callable[[Any], Any]) -> Any:
+    return job._replace(axes=tuple(type(axis)(*map(swap, axis)) for axis in job.axes))
+
+
+def bare(job: Job) -> tuple[Job, list[Tensor]]:
+    """The job with None for each size that is a tensor, and those tensors."""
+    sizes: list[Tensor] = []
+    if all(axis.static for axis in job.axes):
+        return job, sizes
+    return _with_sizes(job, lambda n: sizes.append(n) if tf.is_tensor(n) else n), sizes
+
+
+def _call(step: Step, plan: Plan, inputs: Sequence[Tensor]) -> Tensor:
+    """Runs a step with a bare job on its sizes followed by its tensors."""
+    rest: Iterator[Tensor] = iter(inputs)
+    job = _with_sizes(step.job, lambda n: next(rest) if n is None else n)
+    return step.function(plan, job, *rest)
+
+
+def _guarded(
+    step: Step, plans: Plans, inputs: Sequence[Tensor], call: Callable[..., Tensor]
+) -> Tensor:
+    """The first plan's result if its guard holds, or else `call` of a safe plan."""
+    plan, y = plans[0], _call(step, plans[0], inputs)
+    if plan.guard is None:
+        return y
+    x = inputs[-1]
+    total = tf.reduce_sum(tf.cast(y if plan.guard == "output" else x, tf.float32))
+    fine = tf.math.is_finite(total)
+    if plan.route in (Route.LINEAR, Route.RESIZE) and None in x.shape[1:]:
+        fine &= tf.reduce_max([tf.shape(x), tf.shape(y)]) <= planning.MAX_RESIZED
+    safe = next(plan for plan in plans if plan.guard is None)
+    return tf.cond(fine, lambda: y, lambda: call(step, safe, inputs))
+
+
+def _traced(function: Callable[..., Tensor], specs: Specs, **options: Any) -> Any:
+    graph = tf.function(lambda *inputs: function(inputs), autograph=False, **options)
+    return graph.get_concrete_function(*specs)
+
+
+def _specs(inputs: Sequence[Tensor]) -> Specs:
+    return tuple(tf.TensorSpec(x.shape, x.dtype) for x in inputs)
+
+
+def _debugging() -> Hashable:
+    """The callbacks, such as `enable_check_numerics`, that a trace bakes in."""
+    return tuple(context.context().op_callbacks)
+
+
+@functools.lru_cache(maxsize=512)
+def _function(step: Step, plan: Plan, specs: Specs, xla: bool, _: Hashable) -> Any:
+    """One function for equal steps, so that TensorFlow merges or compiles them once."""
+    return _traced(functools.partial(_call, step, plan), specs, jit_compile=xla or None)
+
+
+def _call_function(
+    step: Step, plan: Plan, inputs: Sequence[Tensor], xla: bool = False
+) -> Tensor:
+    return _function(step, plan, _specs(inputs), xla, _debugging())(*inputs)
+
+
+def _on(target: Target, step: Step, inputs: Sequence[Tensor]) -> Tensor:
+    plans = step.planner(step.job, target)
+    if plans[0].guard is not None:
+        return _guarded(step, plans, inputs, _call_function)
+    if target.exported:
+        return _call(step, plans[0], inputs)
+    return _call_function(step, plans[0], inputs, target.fuses)
+
+
+@functools.lru_cache(maxsize=512)
+def _versions(
+    step: Step, specs: Specs, default: Target, cpu: Target, _: Hashable
+) -> list[Any]:
+    """The default version, then one for each kind of device that it does not suit."""
+    targets = {None: default, "CPU": cpu}
+    if default != DEVICE:
+        targets |= dict.fromkeys({"GPU"} | _accelerators(), DEVICE)
+    # Saved models from other processes may meet this one in a graph.
+    name, versions = f"keras_pooling_{uuid.uuid4().hex}", []
+    for device, target in targets.items():
+        marks = {"api_implements": name}
+        marks |= {"api_preferred_device": device} if device else {}
+        function = functools.partial(_on, target, step)
+        versions.append(_traced(function, specs, experimental_attributes=marks))
+    return versions
+
+
+@functools.lru_cache(maxsize=1024)
+def _calls(_: Hashable) -> list[int]:
+    return [0]
+
+
+def _eagerly(step: Step, tensors: Sequence[Tensor], target: Target) -> Tensor:
+    key = step, *[(*x.shape, x.dtype) for x in tensors]
+    if target.cpu and not tf.config.functions_run_eagerly() and not _debugging():
+        calls = _calls(key)
+        calls[0] += 1
+        values = math.prod(tensors[0].shape)
+        if key not in _compiled and planning.eager_compiles(
+            calls[0], values, len(_compiled)
+        ):
+            plan = step.planner(step.job, XLA_CPU)[0]
+            _compiled[key] = _function(step, plan, _specs(tensors), True, ())
+        if key in _compiled:
+            return _compiled[key](*tensors)
+    return _guarded(step, step.planner(step.job, target), tensors, _call)
+
+
+def run(step: Step, tensors: Sequence[Tensor], training: bool) -> Tensor:
+    """The step's result, outside XLA. Nobody exports what runs only in `training`."""
+    cpu = target(tensors[0], training)
+    with record.stop_recording():
+        if tf.executing_eagerly():
+            return _eagerly(step, tensors, cpu)
+        job, sizes = bare(step.job)
+        step = step._replace(job=job)
+        inputs, default = [*sizes, *tensors], DEVICE if training else EXPORT
+        if not _grappler_selects():
+            return _on(cpu, step, inputs)
+        first, *others = _versions(step, _specs(inputs), default, cpu, _debugging())
+        for version in others:
+            version.add_to_graph()
+        return first(*inputs)

@@ -1,0 +1,81 @@
+"""What a pass is asked to do, apart from its tensors.
+
+A job is all that the planner sees of a call, and a key in the backends' caches.
+`channels` is None where a graph does not know it.
+"""
+
+import math
+from typing import NamedTuple
+
+from keras_pooling.geometry import Axis, Size, index_dtype, known
+from keras_pooling.kernels import Filter
+
+
+class Windows(NamedTuple):
+    """Pooling, unpooling, or a derivative of either."""
+
+    axes: tuple[Axis, ...]
+    channels: int | None
+    dtype: str
+    largest: bool = True
+    add: bool = True  # Do values that meet in a cell add up, or does the last stay?
+    trusted: bool = True  # Is each index known to name a real cell?
+
+    @property
+    def cells(self) -> int:
+        return math.prod([axis.size for axis in self.axes])
+
+    @property
+    def overlap(self) -> int:
+        """The most windows that share a cell."""
+        return math.prod([axis.overlap for axis in self.axes])
+
+    @property
+    def index_dtype(self) -> str:
+        return index_dtype(self.cells)
+
+    @property
+    def padding(self) -> str:
+        """Keras's name for the padding of all the axes, or "other"."""
+        if all(axis.unpadded for axis in self.axes):
+            return "valid"
+        same = all(axis.padding == "same" or axis.is_identity for axis in self.axes)
+        return "same" if same else "other"
+
+
+class Blocks(NamedTuple):
+    """Spreading each value over a block of `stride` cells, or the transpose of that."""
+
+    axes: tuple[Axis, ...]
+    channels: int | None
+    dtype: str
+    repeat: bool  # Fill each block, or only its first cell?
+    whole: bool = False  # Is the output known to be whole blocks, whatever its size?
+    transposed: bool = False
+
+
+class Line(NamedTuple):
+    """A filter laid along one axis of one tensor."""
+
+    dim: int
+    filter: Filter
+    length: Size
+    outputs: Size
+
+    @property
+    def static(self) -> bool:
+        return known(self.length, self.outputs)
+
+
+class Filters(NamedTuple):
+    """A separable filter, or its transpose."""
+
+    axes: tuple[Line, ...]
+    channels: int | None
+    dtype: str
+    kernel: str | None  # Its name, if it has one.
+    boundary: str
+    transposed: bool = False
+
+
+Job = Windows | Blocks | Filters

@@ -1,0 +1,134 @@
+"""Upsampling that only moves values, and its transpose."""
+
+import math
+from typing import Any
+
+from keras import ops
+
+from keras_pooling.backend import Tensor, backend
+from keras_pooling.geometry import Axis, Size, known
+from keras_pooling.jobs import Blocks
+from keras_pooling.passes import tables
+from keras_pooling.passes.tables import Table
+from keras_pooling.passes.tensors import arrays_for, cast, shape_of, with_sizes
+from keras_pooling.plan import Plan, Route, longest_block
+
+
+def blocks(plan: Plan, job: Blocks, x: Tensor) -> Tensor:
+    """Spreads each value over a block of `stride` cells, or sums each block."""
+    if plan.route is Route.FOLD:
+        x = cast(x, plan.style.work)
+        for axis in job.axes:
+            x = _fold(job, axis, x)
+        return cast(x, job.dtype)
+    if plan.route in (Route.TABLE, Route.STACKED):
+        make = _transposed_table if job.transposed else _table
+        return tables.apply(plan, [make(job, axis) for axis in job.axes], x)
+    if plan.route is Route.NEAREST:
+        x = backend.nearest(x, job.axes, plan.channels_first)
+    for group in plan.groups:
+        x = _nails([job.axes[i] for i in sorted(group)], x)
+    for axis in () if job.whole else job.axes:  # Only the end of each axis is left.
+        covered = axis.outputs * axis.stride
+        if job.repeat and covered < axis.length:
+            edge = axis._replace(stride=1, outputs=covered)
+            x = backend.take(x, _blocks_of(edge), axis.dim)
+        else:
+            x = _fitted(x, axis.dim, covered, 0, axis.length)
+    return x
+
+
+def _least(a: Size, b: Size) -> Size:
+    return min(a, b) if known(a, b) else backend.least(a, b)
+
+
+def _before(axis: Axis) -> Size:
+    """A block starts where its window does, but never wholly in the padding."""
+    return _least(axis.before, axis.stride - 1) if axis.stride > 1 else 0
+
+
+def _arrays(axis: Axis) -> Any:
+    return arrays_for(axis.before, axis.length, axis.outputs)
+
+
+def _blocks_of(axis: Axis) -> Any:
+    """The block that each cell takes its value from."""
+    xp = _arrays(axis)
+    position = xp.arange(axis.length, dtype="int32")
+    return xp.minimum((position + _before(axis)) // axis.stride, axis.outputs - 1)
+
+
+def _keeps(axis: Axis) -> bool:
+    return axis.stride == 1 and axis.static and axis.length == axis.outputs
+
+
+def _table(job: Blocks, axis: Axis) -> Table | None:
+    if _keeps(axis):
+        return None
+    xp, block = _arrays(axis), _blocks_of(axis)[None]
+    if job.repeat:
+        return Table(axis.dim, block)
+    start = xp.maximum(block * axis.stride - _before(axis), 0)
+    return Table(axis.dim, block, xp.arange(axis.length, dtype="int32") == start)
+
+
+def _transposed_table(job: Blocks, axis: Axis) -> Table | None:
+    if _keeps(axis):
+        return None
+    xp = _arrays(axis)
+    block = xp.arange(axis.outputs, dtype="int32")
+    start, end = block * axis.stride - _before(axis), axis.length
+    if job.repeat:
+        end = xp.where(
+            block == axis.outputs - 1, end, xp.minimum(start + axis.stride, end)
+        )
+    terms = longest_block(axis) if job.repeat else 1
+    cells = xp.maximum(start, 0) + xp.arange(terms, dtype="int32")[:, None]
+    return Table(axis.dim, xp.minimum(cells, axis.length - 1), cells < end)
+
+
+def _fitted(x: Tensor, dim: int, length: Size, before: Size, size: Size) -> Tensor:
+    """`x`, which has that length, after `before` zeros, cropped or padded to `size`."""
+    kept = _least(length, size - before)
+    if not (known(kept, length) and kept == length):
+        x = backend.crop(x, dim, 0, kept)
+    ends = before, size - before - kept
+    if known(*ends) and ends == (0, 0):
+        return x
+    return backend.pad(x, [ends if i == dim else (0, 0) for i in range(len(x.shape))])
+
+
+def _nails(axes: list[Axis], x: Tensor) -> Tensor:
+    """Zeros after each cell, along one axis or two neighbouring ones."""
+    shape, first, last = shape_of(x), axes[0].dim, axes[-1].dim
+    # Five axes at most, which is all that LiteRT pads.
+    parts, pads = [math.prod(shape[: first + 1]), 1], [(0, 0), (0, axes[0].stride - 1)]
+    for axis in axes[1:]:
+        parts += [shape[axis.dim], 1]
+        pads += [(0, 0), (0, axis.stride - 1)]
+    x = backend.reshape(x, (*parts, math.prod(shape[last + 1 :])))
+    sizes = [shape[axis.dim] * axis.stride for axis in axes]
+    return backend.reshape(
+        backend.pad(x, [*pads, (0, 0)]), with_sizes(shape, first, sizes)
+    )
+
+
+def _fold(job: Blocks, axis: Axis, g: Tensor) -> Tensor:
+    """The sum of each block along one axis."""
+    if _keeps(axis):
+        return g
+    shape, dim, before = shape_of(g), axis.dim, _before(axis)
+    outer, inner = math.prod(shape[:dim]), math.prod(shape[dim + 1 :])
+    g = backend.reshape(g, (outer, axis.length, inner))
+    count, tail = axis.outputs, None
+    if not job.whole:  # The last block is of another length, so it is summed alone.
+        count = axis.outputs - 1
+        start = _least(-_least(before - count * axis.stride, 0), axis.length)
+        tail = ops.sum(backend.crop(g, 1, start, axis.length - start), 1, keepdims=True)
+        g = _fitted(
+            g, 1, axis.length, _least(before, count * axis.stride), count * axis.stride
+        )
+    if axis.stride > 1:
+        g = ops.sum(backend.reshape(g, (outer, count, axis.stride, inner)), 2)
+    g = g if tail is None else ops.concatenate([g, tail], 1)
+    return backend.reshape(g, with_sizes(shape, dim, [axis.outputs]))

@@ -1,0 +1,133 @@
+"""One separable filter, which decimates or upsamples, and its transpose."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from keras_pooling.backend import Tensor, backend
+from keras_pooling.geometry import Size
+from keras_pooling.jobs import Filters, Line
+from keras_pooling.passes import tables
+from keras_pooling.passes.tables import Table
+from keras_pooling.passes.tensors import along, arrays_for, cast, dtype_of, shape_of
+from keras_pooling.plan import Plan, Route
+
+
+def filters(plan: Plan, job: Filters, x: Tensor) -> Tensor:
+    if plan.route in (Route.TABLE, Route.STACKED):
+        make = _transposed_table if job.transposed else _table
+        return tables.apply(plan, [make(line, job.boundary, x) for line in job.axes], x)
+    x = cast(x, plan.style.work)
+    if plan.route in (Route.LINEAR, Route.RESIZE):
+        return cast(backend.resize(plan.route, job, x), job.dtype)
+    return cast(_convolve(plan, job, x), job.dtype)
+
+
+def _convolve(plan: Plan, job: Filters, x: Tensor) -> Tensor:
+    lines, mirrored = job.axes, job.boundary == "reflect"
+    if mirrored:
+        mirror = backend.mirror if plan.mirror is Route.MIRROR else _mirrored
+        x = mirror(x, lines)
+        lines = tuple(
+            Line(dim, fir._replace(before=0), fir.before + length + fir.after, outputs)
+            for dim, fir, length, outputs in lines
+        )
+    if plan.route is Route.DEPTHWISE:
+        y = backend.depthwise(x, lines, mirrored)
+    else:
+        y = backend.convolve(x, lines)
+    if job.boundary != "normalize":
+        return y
+    gain: Tensor = 1
+    for line in lines:
+        gains = _gain(line, _range(line, line.outputs), x)
+        gain = gain * along(gains, line.dim, y, dtype_of(y))
+    return y * gain
+
+
+def _arrays(line: Line) -> Any:
+    return arrays_for(line.length, line.outputs)
+
+
+def _range(line: Line, count: Size) -> Any:
+    return _arrays(line).arange(count, dtype="int32")
+
+
+def _origin(line: Line, output: Any) -> tuple[Any, Any]:
+    """The first input and the phase of these outputs."""
+    fir = line.filter
+    position = output * fir.step + fir.shift
+    return position // len(fir.phases) - fir.before, position % len(fir.phases)
+
+
+def _entries(line: Line, boundary: str, output: Any, tap: Any, x: Tensor) -> Any:
+    """The input that a tap of an output reads, and its weight."""
+    xp, fir = _arrays(line), line.filter
+    first, phase = _origin(line, output)
+    wanted = first + tap
+    weights = _look_up(np.ravel(fir.phases), phase * fir.width + tap, x)
+    if boundary == "reflect":
+        return _mirror(xp, wanted, line.length), weights
+    if boundary == "normalize":
+        weights = weights * _gain(line, output, x)
+    places = xp.clip(wanted, 0, line.length - 1)
+    return places, xp.where(places == wanted, weights, 0)
+
+
+def _table(line: Line, boundary: str, x: Tensor) -> Table:
+    outputs, taps = _range(line, line.outputs), _range(line, line.filter.width)
+    return Table(line.dim, *_entries(line, boundary, outputs, taps[:, None], x))
+
+
+def _transposed_table(line: Line, boundary: str, x: Tensor) -> Table:
+    """For each input, the run of outputs that can read it."""
+    xp, fir, cell = _arrays(line), line.filter, _range(line, line.length)
+    lowest = (cell - fir.reach(boundary)[1]) * len(fir.phases) - fir.shift
+    first = (xp.maximum(lowest, 0) + fir.step - 1) // fir.step
+    wanted = first + _range(line, fir.readers(boundary))[:, None]
+    outputs = xp.minimum(wanted, line.outputs - 1)
+    # One tap of an output reads the cell, unless reflection brings others to it.
+    taps = [xp.clip(cell - _origin(line, outputs)[0], 0, fir.width - 1)]
+    total: Any = 0
+    for tap in range(fir.width) if boundary == "reflect" else taps:
+        places, weights = _entries(line, boundary, outputs, tap, x)
+        total = total + xp.where((places == cell) & (outputs == wanted), weights, 0)
+    return Table(line.dim, outputs, total)
+
+
+def _gain(line: Line, output: Any, x: Tensor) -> Any:
+    """For these outputs, what makes up for the taps that fall outside."""
+    xp, fir = _arrays(line), line.filter
+    first, phase = _origin(line, output)
+    sums = np.cumsum([(0.0, *taps) for taps in fir.phases], axis=1).ravel()
+    row = phase * (fir.width + 1)
+    start, end = (row + xp.clip(n - first, 0, fir.width) for n in (0, line.length))
+    inside = _look_up(sums, end, x) - _look_up(sums, start, x)
+    nothing = xp.abs(inside) <= 1e-6
+    whole = _look_up(sums, row + fir.width, x)
+    return xp.where(nothing, 1, whole / xp.where(nothing, 1, inside))
+
+
+def _look_up(table: np.ndarray, index: Any, x: Tensor) -> Any:
+    if isinstance(index, np.ndarray):
+        return table[index]
+    dtype = "float64" if dtype_of(x) == "float64" else "float32"
+    found = backend.take(
+        backend.constant(table, dtype, x), backend.reshape(index, (-1,)), 0
+    )
+    return backend.reshape(found, shape_of(index))
+
+
+def _mirrored(x: Tensor, lines: Sequence[Line]) -> Tensor:
+    for line in reversed(lines):
+        fir = line.filter
+        wanted = _range(line, fir.before + line.length + fir.after) - fir.before
+        x = backend.take(x, _mirror(_arrays(line), wanted, line.length), line.dim)
+    return x
+
+
+def _mirror(xp: Any, position: Any, length: Size) -> Any:
+    period = xp.maximum(2 * length - 2, 1)
+    position = xp.abs(position) % period
+    return xp.minimum(position, period - position)

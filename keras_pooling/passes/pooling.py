@@ -1,0 +1,58 @@
+"""The passes that pooling, unpooling and their derivatives are made of."""
+
+from keras_pooling.backend import Tensor, backend
+from keras_pooling.jobs import Windows
+from keras_pooling.passes import scatter, unrolled
+from keras_pooling.passes.tensors import cast, select, stored
+from keras_pooling.plan import Plan, Route
+
+
+def extreme(plan: Plan, job: Windows, x: Tensor) -> Tensor:
+    """The largest or smallest value of each window."""
+    if plan.route is Route.POOL:
+        return cast(backend.pool(job, cast(x, plan.style.work)), job.dtype)
+    return unrolled.extreme(plan, job, x)
+
+
+def winners(plan: Plan, job: Windows, x: Tensor) -> Tensor:
+    """The indices: the number of each window's first best cell, or of its last NaN."""
+    if plan.route is Route.MATCHED:
+        if not job.largest:  # In int8, negating twice does not give the same values.
+            job, x = job._replace(largest=True), -x
+        return unrolled.winners(plan, job, x, extreme(plan.parts[0], job, x))
+    return unrolled.winners(plan, job, x)
+
+
+def place(plan: Plan, job: Windows, values: Tensor, indices: Tensor) -> Tensor:
+    """Each value in the cell that its index names, and zeros elsewhere."""
+    route = scatter if plan.route is Route.SCATTER else unrolled
+    return route.place(plan, job, values, indices)
+
+
+def pick(plan: Plan, job: Windows, x: Tensor, indices: Tensor) -> Tensor:
+    """The transpose of `place`: the cell of each window that `indices` names."""
+    route = scatter if plan.route is Route.SCATTER else unrolled
+    y = route.pick(plan, job, x, indices)
+    if not plan.parts:
+        return y
+    # Only the window whose value stayed in a cell gets that cell.
+    style, numbers = plan.style, job._replace(dtype=job.index_dtype)
+    placed = stored(style, place(plan.parts[0], numbers, indices, indices))
+    stayed = stored(style, pick(plan.parts[1], numbers, placed, indices))
+    same = cast(stayed, style.counter) == cast(indices, style.counter)
+    return select(style, same, stored(style, y))
+
+
+def pool_gradient(plan: Plan, job: Windows, g: Tensor, x: Tensor) -> Tensor:
+    """Each of `g` added into the cell of `x` that won its window."""
+    if plan.route is Route.POOL_GRADIENT:
+        wide = cast(g, plan.style.work), cast(x, plan.style.work)
+        return cast(backend.pool_gradient(job, *wide), job.dtype)
+    indices = stored(plan.style, winners(plan.parts[0], job, x))
+    return place(plan.parts[1], job, g, indices)
+
+
+def pool_tangent(plan: Plan, job: Windows, tangent: Tensor, x: Tensor) -> Tensor:
+    """The transpose of `pool_gradient`."""
+    indices = stored(plan.style, winners(plan.parts[0], job, x))
+    return pick(plan.parts[1], job, tangent, indices)

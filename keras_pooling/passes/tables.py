@@ -1,0 +1,94 @@
+"""Linear maps along the spatial axes, in which each output reads a few inputs.
+
+The transpose of such a map is another one, so both run as the same pass.
+"""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from keras import ops
+
+from keras_pooling.backend import Tensor, backend
+from keras_pooling.passes.tensors import (
+    across,
+    along,
+    cast,
+    dtype_of,
+    select,
+    stored,
+)
+from keras_pooling.plan import Plan, Route, Style
+
+
+class Table(NamedTuple):
+    """`y[i] = sum over t of weights[t, i] * x[places[t, i]]`, along axis `dim`.
+
+    A weight of zero cancels NaN and infinity too. Weights of None are all one.
+    """
+
+    dim: int
+    places: Any
+    weights: Any = None
+
+
+def apply(plan: Plan, tables: Sequence[Table | None], x: Tensor) -> Tensor:
+    """Applies one table for each axis. None leaves an axis as it is."""
+    run = _stacked if plan.route is Route.STACKED else _unrolled
+    dtype = dtype_of(x)
+    for number, group in enumerate(plan.groups):
+        x = cast(stored(plan.style, x) if number else x, plan.style.work)
+        for i in group:
+            if (table := tables[i]) is not None:
+                x = run(plan.style, _compact(table) if plan.style.prunes else table, x)
+        x = cast(x, dtype)
+    return x
+
+
+def _compact(table: Table) -> Table:
+    """The table without the terms that no output needs, where NumPy can tell."""
+    if not isinstance(table.weights, np.ndarray) or table.weights.all():
+        return table
+    terms = max(int((table.weights != 0).sum(0).max(initial=0)), 1)
+    if terms == len(table.weights):
+        return table
+    order = np.argsort(table.weights == 0, axis=0, kind="stable")[:terms]
+    places, weights = (np.take_along_axis(a, order, 0) for a in table[1:])
+    return Table(table.dim, places, weights)
+
+
+def _unrolled(style: Style, table: Table, x: Tensor) -> Tensor:
+    def term(t: int) -> Tensor:
+        y = backend.take(x, table.places[t], table.dim)
+        if table.weights is None:
+            return y
+        spread = functools.partial(along, dim=table.dim, x=y)
+        return _weighted(style, y, table.weights[t], spread)
+
+    return functools.reduce(operator.add, map(term, range(table.places.shape[0])))
+
+
+def _stacked(style: Style, table: Table, x: Tensor) -> Tensor:
+    """The same in a few operations, however many terms there are."""
+
+    def spread(weights: Any, dtype: str) -> Tensor:
+        return backend.constant(weights[..., None], dtype, x)
+
+    def total(terms: Tensor) -> Tensor:
+        if table.weights is not None:
+            terms = _weighted(style, terms, table.weights, spread)
+        return ops.sum(terms, 1)
+
+    return across(x, table.dim, table.places, total)
+
+
+def _weighted(style: Style, x: Tensor, weights: Any, spread: Any) -> Tensor:
+    if dtype_of(weights) != "bool":
+        x, weights = x * spread(weights, dtype=dtype_of(x)), weights != 0
+        if style.select == "product":
+            return x
+    if style.prunes and isinstance(weights, np.ndarray) and weights.all():
+        return x
+    return select(style, spread(weights, dtype="bool"), x)

@@ -1,0 +1,85 @@
+"""Small tools that all the passes share."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_pooling.backend import Tensor, backend
+from keras_pooling.geometry import Shape, Size, known
+from keras_pooling.plan import Style, fits_table
+
+
+def dtype_of(x: Tensor) -> str:
+    return str(keras.backend.standardize_dtype(x.dtype))
+
+
+def shape_of(x: Tensor) -> Any:
+    """Ints for known sizes and scalar tensors for the rest. None gives None."""
+    if x is None:
+        return None
+    shape = tuple(x.shape)
+    return shape if known(*shape) else tuple(ops.shape(x))
+
+
+def with_sizes(shape: Shape, first_dim: int, sizes: Sequence[Size]) -> Shape:
+    return (*shape[:first_dim], *sizes, *shape[first_dim + len(sizes) :])
+
+
+def cast(x: Tensor, dtype: str) -> Tensor:
+    return x if dtype_of(x) == dtype else ops.cast(x, dtype)
+
+
+def stored(style: Style, x: Tensor) -> Tensor:
+    """What one pass hands to the next."""
+    return backend.fence(x) if style.fenced else x
+
+
+def select(style: Style, condition: Tensor, x: Tensor, other: Tensor = None) -> Tensor:
+    """`x` where `condition` holds, and `other` or zero elsewhere."""
+    dtype = dtype_of(x)
+    if style.select == "product" and "float" in dtype:
+        x = x * cast(condition, dtype)
+        return x if other is None else x + other * cast(~condition, dtype)
+    other = backend.constant(0, dtype, x) if other is None else other
+    return backend.where(condition, x, other)
+
+
+def arrays_for(*sizes: Size) -> Any:
+    """NumPy, to work out positions in advance, or `keras.ops` to let the graph."""
+    return np if fits_table(*sizes) else ops
+
+
+def along(vector: Any, dim: int, x: Tensor, dtype: str) -> Tensor:
+    """`vector` as a tensor that broadcasts along axis `dim` of `x`."""
+    shape = [-1 if i == dim else 1 for i in range(len(x.shape))]
+    if isinstance(vector, np.ndarray):
+        return backend.constant(vector.reshape(shape), dtype, x)
+    return backend.reshape(backend.constant(vector, dtype, x), shape)
+
+
+def read(x: Tensor, dim: int, place: Any) -> Tensor:
+    """`x` at a slice or a vector of positions along one axis."""
+    if isinstance(place, slice):
+        return x[(slice(None),) * dim + (place,)]
+    return backend.take(x, place, dim)
+
+
+def across(
+    x: Tensor, dim: int, places: Any, reduce: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """Reads `x` at `places[term, output]` along one axis, in one gather.
+
+    `reduce` gets the axes (before, term, output, after), and removes the second.
+    """
+    shape, (terms, outputs) = shape_of(x), shape_of(places)
+    outer, inner = math.prod(shape[:dim]), math.prod(shape[dim + 1 :])
+    flat = (
+        places.ravel() if isinstance(places, np.ndarray) else ops.reshape(places, (-1,))
+    )
+    y = backend.take(backend.reshape(x, (outer, shape[dim], inner)), flat, 1)
+    y = reduce(backend.reshape(y, (outer, terms, outputs, inner)))
+    return backend.reshape(y, with_sizes(shape, dim, [outputs]))

@@ -1,0 +1,263 @@
+"""Passes that unroll a short loop over cells, which XLA fuses into one pass.
+
+Nothing is ever padded: a padded cell reads the nearest real cell of its window
+instead, and takes that cell's number, so it cannot change the result.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from keras import ops
+
+from keras_pooling.backend import Tensor, backend
+from keras_pooling.geometry import Axis, Size
+from keras_pooling.jobs import Windows
+from keras_pooling.passes.tensors import (
+    across,
+    along,
+    arrays_for,
+    cast,
+    read,
+    select,
+    stored,
+)
+from keras_pooling.plan import Plan, Style
+
+_NO_CELL = 2**29  # No index is this large, and three of them add up in an int32.
+
+
+class _Term(NamedTuple):
+    """What each output reads along one axis, and what that adds to a cell's number."""
+
+    dim: int
+    place: Any
+    number: Any
+
+
+_Stage = Sequence[Sequence[_Term]]
+_Cells = Iterator[tuple[Tensor, Tensor]]
+
+
+def extreme(plan: Plan, job: Windows, x: Tensor) -> Tensor:
+    """The largest or smallest value of each window."""
+    style = plan.style
+    for i, stage in enumerate(_stages(plan, job)):
+        x = cast(stored(style, x) if i else x, style.work)
+        x = cast(_extreme(style, job.largest, x, stage), job.dtype)
+    return x
+
+
+def winners(plan: Plan, job: Windows, x: Tensor, pooled: Tensor = None) -> Tensor:
+    """The number of each window's first best cell, or of its last NaN.
+
+    A plan of one stage can be given the `pooled` values, and then finds no NaN.
+    """
+    style, numbers = plan.style, None
+    for stage in _stages(plan, job):
+        if numbers is not None:
+            x, numbers = stored(style, x), cast(stored(style, numbers), style.counter)
+        x = cast(x, style.work)
+        cells = _numbered(style, x, numbers, stage)
+        if pooled is not None:
+            best, winner = _first_match(cells, cast(pooled, style.work))
+        elif style.best == "reduce":
+            best, winner = _first_match(cells, _extreme(style, job.largest, x, stage))
+        else:
+            best, winner = next(cells)
+            for cell, number in cells:
+                winner = backend.where(_beats(cell, best, job.largest), number, winner)
+                best = _best(style, job.largest, best, cell)
+        if math.prod([len(terms) for terms in stage]) == 1:
+            winner = ops.broadcast_to(winner, ops.shape(best))
+        x, numbers = cast(best, job.dtype), cast(winner, job.index_dtype)
+    return numbers
+
+
+def pick(plan: Plan, job: Windows, x: Tensor, indices: Tensor) -> Tensor:
+    """The cell of each window that `indices` names."""
+    style, y = plan.style, None
+    x, indices = cast(x, style.work), cast(indices, style.counter)
+    for terms in itertools.product(*_whole(style, job)):
+        y = _if_equal(style, indices, _number(style, x, terms), _read(x, terms), y)
+    return cast(y, job.dtype)
+
+
+def place(plan: Plan, job: Windows, values: Tensor, indices: Tensor) -> Tensor:
+    """Each value in the cell that its index names, and zeros elsewhere."""
+    style, y = plan.style, None
+    values = cast(values, style.work)
+    # Were both spelled alike, XLA would store what unpooling reads of the indices, to
+    # share it with the pool's gradient.
+    if job.add or not style.fenced:
+        indices = cast(indices, style.counter)
+    stage = [list(_windows(axis, weight)) for axis, weight in _weighted(job)]
+    for terms in itertools.product(*stage):
+        # The last axis moves the shortest runs of memory, so it goes first.
+        found, value = _read(indices, terms[::-1]), _read(values, terms[::-1])
+        pair = cast(found, style.counter), _number(style, values, terms)
+        if job.add and y is not None:
+            y = y + _if_equal(style, *pair, value, None)
+        else:
+            y = _if_equal(style, *pair, value, y)
+    return cast(y, job.dtype)
+
+
+def _if_equal(style: Style, a: Tensor, b: Tensor, x: Tensor, other: Tensor) -> Tensor:
+    if style.select != "bits":
+        return select(style, a == b, x, other)
+    mask = ops.right_shift((a ^ b) - 1, 31)  # All ones if they are equal, else zeros.
+    bits = backend.bitcast(x, "int32") & mask
+    if other is not None:
+        bits = bits | backend.bitcast(other, "int32") & ~mask
+    return backend.bitcast(bits, "float32")
+
+
+def _beats(cell: Tensor, best: Tensor, largest: bool) -> Tensor:
+    """Whether a later cell takes a window: NaN always does, and a tie does not."""
+    return (cell > best if largest else cell < best) | (cell != cell)
+
+
+def _best(style: Style, largest: bool, a: Tensor, b: Tensor) -> Tensor:
+    """The larger or the smaller of the two, or NaN if either is."""
+    if style.best == "compare":
+        return backend.where(_beats(b, a, largest), b, a)
+    return backend.maximum(a, b) if largest else backend.minimum(a, b)
+
+
+def _extreme(style: Style, largest: bool, x: Tensor, stage: _Stage) -> Tensor:
+    if style.best != "reduce":
+        cells = (_read(x, terms) for terms in itertools.product(*stage))
+        return functools.reduce(functools.partial(_best, style, largest), cells)
+    for terms in stage:
+        if terms[0].place is not None:
+            places = ops.stack([term.place for term in terms])
+            reduce = functools.partial(ops.max if largest else ops.min, axis=1)
+            x = across(x, terms[0].dim, places, reduce)
+    return x
+
+
+def _numbered(style: Style, x: Tensor, numbers: Tensor, stage: _Stage) -> _Cells:
+    """Each cell and its number, which counts on from an earlier stage's `numbers`."""
+    for terms in itertools.product(*stage):
+        number = _number(style, x, terms)
+        yield (
+            _read(x, terms),
+            number if numbers is None else number + _read(numbers, terms),
+        )
+
+
+def _first_match(cells: _Cells, best: Tensor) -> tuple[Tensor, Tensor]:
+    *others, (_, winner) = cells
+    for cell, number in reversed(others):
+        winner = backend.where(cell == best, number, winner)
+    return best, winner
+
+
+def _read(x: Tensor, terms: Sequence[_Term]) -> Tensor:
+    for term in terms:
+        if term.place is not None:
+            x = read(x, term.dim, term.place)
+    return x
+
+
+def _number(style: Style, x: Tensor, terms: Sequence[_Term]) -> Tensor:
+    fixed = sum(term.number for term in terms if isinstance(term.number, int))
+    number = backend.constant(fixed, style.counter, x)
+    for term in terms:
+        if not isinstance(term.number, int):
+            number = number + along(term.number, term.dim, x, style.counter)
+    return number
+
+
+def _weighted(job: Windows) -> list[tuple[Axis, int]]:
+    """Each axis, with what one step along it adds to a cell's row-major number."""
+    sizes = [axis.size for axis in job.axes]
+    return [(axis, math.prod(sizes[i + 1 :])) for i, axis in enumerate(job.axes)]
+
+
+def _whole(style: Style, job: Windows) -> _Stage:
+    return [_cells(style, a, weight, range(a.size)) for a, weight in _weighted(job)]
+
+
+def _cells(style: Style, axis: Axis, weight: int, cells: Sequence[int]) -> list[_Term]:
+    """Where the given cells of each window are."""
+    if axis.is_identity:
+        return [_Term(axis.dim, None, 0)]
+    dim, _, stride, dilation, before, length, windows, _ = axis
+    xp, terms = arrays_for(before, length, windows), []
+    starts = xp.arange(windows, dtype="int32") * stride - before
+    for cell in cells:
+        first: Size = cell * dilation - before
+        wanted, number = starts + cell * dilation, cell * weight
+        if not axis.unpadded and not (
+            axis.static and 0 <= first < length - (windows - 1) * stride
+        ):
+            moved = xp.clip(wanted, 0, length - 1) - wanted
+            if dilation > 1:  # Move by whole cells of the window.
+                moved = xp.sign(moved) * ((xp.abs(moved) + dilation - 1) // dilation)
+            wanted = xp.clip(wanted + moved * dilation, 0, length - 1)
+            number = (cell + moved) * weight
+        elif style.slices:
+            wanted = slice(first, first + (windows - 1) * stride + 1, stride)
+        terms.append(_Term(dim, wanted, number))
+    return terms
+
+
+def _windows(axis: Axis, weight: int) -> Iterator[_Term]:
+    """The windows that each cell lies in, earliest first, and its number in them."""
+    dim, size, stride, dilation, before, length, windows, _ = axis
+    if axis.is_identity:
+        yield _Term(dim, None, 0)
+        return
+    xp = arrays_for(before, length, windows)
+    position = xp.arange(length, dtype="int32") + before
+    # Solve `window * stride + cell * dilation == position` for the lowest cell.
+    period, common = axis.period, stride // axis.period
+    lowest = 0
+    if period > 1:
+        inverse = pow(dilation // common, -1, period)
+        lowest = position // common % period * inverse % period
+    for step in reversed(range(axis.overlap)):
+        cell = lowest + step * period
+        start = position - cell * dilation
+        window = xp.minimum(xp.maximum(start, 0) // stride, windows - 1)
+        found = (cell < size) & (window * stride == start)
+        yield _Term(dim, window, xp.where(found, cell * weight, _NO_CELL))
+
+
+def _stages(plan: Plan, job: Windows) -> list[_Stage]:
+    """The passes that reduce each window.
+
+    In stages, the last axis goes first, to keep ties in row-major order.
+    """
+    if not plan.joins or all(axis.is_identity for axis in job.axes):
+        return [_whole(plan.style, job)]
+    stages: list[_Stage] = []
+    for (axis, weight), joins in zip(
+        _weighted(job)[::-1], plan.joins[::-1], strict=True
+    ):
+        source, grid = axis, 1
+        for i, starts in enumerate(() if axis.is_identity else joins):
+            # Work out only the runs that later stages read: one in every `step` cells.
+            later = [at * axis.dilation for join in joins[i + 1 :] for at in join]
+            step = math.gcd(axis.stride, *later)
+            reach = sum(join[-1] for join in joins[i + 1 :]) * axis.dilation
+            runs = ((axis.outputs - 1) * axis.stride + reach) // step + 1
+            source = source._replace(stride=step // grid, outputs=runs)
+            if i == 0:
+                size = starts[-1] + 1
+                terms = _cells(plan.style, source._replace(size=size), weight, starts)
+            else:
+                offsets = [at * axis.dilation // grid for at in starts]
+                source = source._replace(size=offsets[-1] + 1)
+                places = _cells(plan.style, source, 0, offsets)
+                terms = [
+                    term._replace(number=at * weight)
+                    for term, at in zip(places, starts, strict=True)
+                ]
+            stages.append([terms])
+            source, grid = Axis.identity(axis.dim, runs), step
+    return stages

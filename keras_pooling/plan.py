@@ -1,0 +1,405 @@
+"""Every choice of route, and every threshold with its reason. No tensors.
+
+Each planner lists the plans that are legal for a job on a target, the best first.
+They all give the same result. The thresholds were measured on an x86 CPU.
+"""
+
+import enum
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from keras_pooling.geometry import Axis, Size, known
+from keras_pooling.jobs import Blocks, Filters, Job, Windows
+
+# From here on, one cell's channels fill vector instructions.
+MANY_CHANNELS = 16
+# Below this, PyTorch's channels-last resizing is slower than its other kernels.
+FEW_CHANNELS = 8
+# The most terms in one unrolled pass. Compile time grows with them.
+MAX_TERMS = 27
+# How many times longer each stage makes a large window.
+RADIX = 4
+# Resizing kernels locate cells in float32, which is exact on axes up to this long.
+MAX_RESIZED = 2**20
+# With fewer values than this in a sample, the number of operations decides the time.
+SMALL = 2**16
+
+
+class Route(enum.Enum):
+    UNROLLED = "a short loop over the cells of a window"
+    MATCHED = "the first cell that equals the pooled value"
+    SCATTER = "gathers and scatters at flat positions, whatever the window's size"
+    BY_INDICES = "through the indices"
+    BY_AXES = "one pool for each axis"
+    TABLE = "a gather for each input that an output reads"
+    STACKED = "one gather for all the inputs that an output reads"
+    PAD = "zeros after each cell"
+    FOLD = "a sum over each block"
+    CONVOLVE = "a convolution, whose memory does not grow with the filter"
+    # The frameworks' own kernels.
+    POOL = "max pooling"
+    POOL_GRADIENT = "the gradient of max pooling"
+    POOL_WITH_INDICES = "max pooling that gives indices too"
+    NEAREST = "nearest-neighbour resizing"
+    LINEAR = "linear resizing"
+    RESIZE = "resizing by any named kernel"
+    DEPTHWISE = "one depthwise convolution"
+    MIRROR = "reflecting a tensor outwards, by less than its size"
+
+
+class Target(NamedTuple):
+    """What runs a graph, and what it can do. Each backend states its own."""
+
+    kernels: tuple[Route, ...] = ()
+    finite_only: bool = False  # Do its pooling and resizing lose NaN and infinity?
+    fuses: bool = False  # Does a chain of operations run as one pass over memory?
+    cpu: bool = True
+    exported: bool = False  # Will ONNX Runtime or LiteRT run it?
+    # PyTorch's way: slices are free views, and each kernel brings its derivatives.
+    autograd: bool = False
+
+
+class Style(NamedTuple):
+    """How the arithmetic is spelled."""
+
+    work: str  # The type in which values are compared and added.
+    counter: str  # The type in which the numbers of cells are compared.
+    select: Literal["where", "product", "bits"]
+    best: Literal["compare", "maximum", "reduce"]
+    slices: bool  # Read every n-th cell with a slice, or with a gather?
+    fenced: bool  # Keep XLA from merging passes?
+    prunes: bool  # Look into tables for work to skip? `torch.compile` cannot.
+
+
+class Plan(NamedTuple):
+    route: Route
+    style: Style
+    # The tensor that must turn out finite. If it is not, the next plan runs.
+    guard: Literal["input", "output"] | None = None
+    automatic: bool = False  # Leave the derivatives to the framework?
+    parts: tuple["Plan", ...] = ()  # The plans of the passes that this one calls.
+    joins: tuple[tuple[tuple[int, ...], ...], ...] = ()  # See `_joins`.
+    groups: tuple[tuple[int, ...], ...] = ()  # For each pass, the axes that it takes.
+    channels_first: bool = False  # Copy the input into that layout first?
+    mirror: Route = Route.TABLE  # How to reflect the input of a convolution.
+
+
+Plans = tuple[Plan, ...]
+Planner = Callable[[Any, Target], Plans]
+_cached = functools.lru_cache(maxsize=1024)
+
+
+def fits_table(*sizes: Size) -> bool:
+    """Whether to work out positions in advance. Longer tables would bloat a graph."""
+    return known(*sizes) and max(sizes) <= 2**21
+
+
+def graph_compiles(shape: Sequence[int | None], training: bool) -> bool:
+    """Whether a TensorFlow graph should ask for XLA for one pass on a CPU.
+
+    XLA stalls for about 0.1 s at each new shape. Training repays that at each of its
+    few batch sizes. Serving, and images of changing sizes, do not.
+    """
+    return known(*shape[1 if training else 0 :])
+
+
+def eager_compiles(calls: int, values: int, compiled: int) -> bool:
+    """Whether eager TensorFlow should now compile a pass for one shape.
+
+    It waits until the calls so far have cost about what compiling will. TensorFlow
+    keeps about 0.4 MB for each compiled shape for ever, so their number is bounded.
+    """
+    return compiled < 128 and calls > 2 and calls * (values + 2**19) > 2**25
+
+
+def _ranked(*options: tuple[Plan, bool, bool]) -> Plans:
+    """Of each `(plan, legal, wanted)`, the legal ones: first those that are wanted."""
+    first = [plan for plan, legal, wanted in options if legal and wanted]
+    return (*first, *[plan for plan, legal, wanted in options if legal and not wanted])
+
+
+def _many_channels(job: Job, least: int = MANY_CHANNELS) -> bool:
+    return job.axes[0].dim == 1 and (job.channels or 0) >= least
+
+
+def _style(job: Job, target: Target) -> Style:
+    # Without XLA, TensorFlow keeps int32 in host memory and gathers no bytes on a GPU.
+    # LiteRT cannot compare or select bytes, and nothing orders booleans.
+    wide = "int32" if target.cpu or target.fuses or target.autograd else "int64"
+    work = job.dtype
+    if work in ("bool", "int8", "uint8", "int16", "uint16", "int32"):
+        work = wide
+    elif work in ("float16", "bfloat16"):  # Sums of halves lose digits.
+        work = "float32"
+    style = Style(
+        work, wide, "where", "maximum", target.autograd, False, not target.autograd
+    )
+    if target.fuses:  # TensorFlow's XLA drops NaN from a maximum.
+        return style._replace(best="compare", slices=True, fenced=target.cpu)
+    if target.exported and "float" in work and not target.autograd:
+        # In an int8 file, a select or a maximum clips its inputs to the range of its
+        # output, for every other layer that reads them too.
+        return style._replace(select="product", best="reduce")
+    return style
+
+
+# Pooling and unpooling
+
+
+def _joins(size: int) -> tuple[tuple[int, ...], ...]:
+    """For each stage along one axis, where the runs that it joins start.
+
+    Each stage joins the runs of the one before into longer runs, so the work per cell
+    grows with the logarithm of the window. The last run may overlap its neighbour.
+    """
+    joins: list[tuple[int, ...]] = []
+    run = 1
+    while run < size or not joins:
+        joined = size if size <= run * (RADIX + 2) else run * RADIX
+        joins.append(tuple([min(at, joined - run) for at in range(0, joined, run)]))
+        run = joined
+    return tuple(joins)
+
+
+def _reductions(job: Windows, target: Target, at_once: bool) -> list[Any]:
+    """A whole window in one pass, or axis by axis in stages."""
+    whole = Plan(Route.UNROLLED, _style(job, target))
+    staged = whole._replace(joins=tuple([_joins(axis.size) for axis in job.axes]))
+    # Past this overlap, stages save more arithmetic than they add memory traffic.
+    wanted = at_once and job.overlap <= 9
+    return [(whole, job.cells <= MAX_TERMS, wanted), (staged, True, True)]
+
+
+def _kernel(route: Route, job: Job, target: Target, guard: Any = "input") -> Plan:
+    """A framework's own kernel. XLA may fuse it with the convolutions around it."""
+    style = _style(job, target)._replace(fenced=False)
+    return Plan(route, style, guard if target.finite_only else None)
+
+
+def _pools_natively(job: Windows, target: Target, route: Route) -> bool:
+    floats = job.dtype in ("float16", "bfloat16", "float32")
+    return route in target.kernels and floats and all(a.dilation == 1 for a in job.axes)
+
+
+def _is_dense(job: Windows) -> bool:
+    """Whether reading every cell of every window, as kernels do, loses to stages."""
+    return any(axis.overlap > 3 for axis in job.axes)
+
+
+def _is_small(job: Job) -> bool:
+    sizes: list[Size] = [job.channels, *[axis.length for axis in job.axes]]
+    return known(*sizes) and math.prod(sizes) < SMALL
+
+
+@_cached
+def pooling(job: Windows, target: Target) -> Plans:
+    """How a pool and its derivatives are put together from passes."""
+    style = _style(job, target)
+    if target.autograd:
+        legal = "float" in job.dtype and all(
+            known(axis.before) and axis.before <= axis.size // 2 for axis in job.axes
+        )
+        return _ranked(
+            (Plan(Route.POOL_WITH_INDICES, style), legal, job.overlap <= 64),
+            (Plan(Route.SCATTER, style), True, True),
+        )
+    several = sum(not axis.is_identity for axis in job.axes) > 1
+    each, limit = max(axis.overlap for axis in job.axes), _overlap_limit(job, target)
+    own = pool_gradient(job, target)[0].route is Route.POOL_GRADIENT
+    return _ranked(
+        (Plan(Route.POOL_GRADIENT, style), Route.POOL_GRADIENT in target.kernels, own),
+        (Plan(Route.BY_AXES, style), several, each <= limit < job.overlap),
+        (Plan(Route.BY_INDICES, style), True, True),
+    )
+
+
+@_cached
+def extreme(job: Windows, target: Target) -> Plans:
+    """The largest or smallest value of each window."""
+    legal = _pools_natively(job, target, Route.POOL)
+    # On a CPU the kernels go cell by cell, which takes many channels to be quick.
+    quick = _many_channels(job) or not target.cpu or _is_small(job) and not target.fuses
+    wanted = target.exported or (quick and not _is_dense(job))
+    return _ranked(
+        (_kernel(Route.POOL, job, target), legal, wanted),
+        *_reductions(job, target, at_once=target.fuses),
+    )
+
+
+@_cached
+def winners(job: Windows, target: Target) -> Plans:
+    """The indices."""
+    # Exported files need not find a NaN, and have the pooled values at hand.
+    legal = _style(job, target).best == "reduce" and job.cells <= MAX_TERMS
+    matched = Plan(Route.MATCHED, _style(job, target), parts=extreme(job, target)[:1])
+    return _ranked((matched, legal, True), *_reductions(job, target, at_once=True))
+
+
+def _overlap_limit(job: Windows, target: Target) -> int:
+    """The most overlap at which unrolled placing beats a scatter."""
+    if target.autograd:
+        return 0
+    if target.exported:  # tf2onnx builds a scatter from a sort.
+        return MAX_TERMS
+    if target.fuses:
+        return 16 if _many_channels(job) else 8
+    return 4
+
+
+def _choices(job: Windows, target: Target, terms: int, limit: int) -> Plans:
+    style = _style(job, target)
+    unrolled = Plan(Route.UNROLLED, style)
+    # LLVM makes a branch of a select in a short loop over channels, and random
+    # indices defeat its prediction.
+    legal = style.fenced and (style.work, job.index_dtype) == ("float32", "uint8")
+    bits = Plan(Route.UNROLLED, style._replace(select="bits"))
+    return _ranked(
+        (bits, legal and terms <= MAX_TERMS, terms <= limit),
+        (unrolled, terms <= MAX_TERMS, terms <= limit),
+        (Plan(Route.SCATTER, style), True, True),
+    )
+
+
+@_cached
+def place(job: Windows, target: Target) -> Plans:
+    """Each value into the cell that its index names."""
+    return _choices(job, target, job.overlap, _overlap_limit(job, target))
+
+
+@_cached
+def pick(job: Windows, target: Target) -> Plans:
+    """The transpose of `place`."""
+    plans = _choices(job, target, job.cells, 0 if target.autograd else MAX_TERMS)
+    if job.add or job.overlap == 1:
+        return plans
+    # It must first place and pick the indices, to see whose value stayed in a cell.
+    numbers = job._replace(dtype=job.index_dtype)
+    parts = place(numbers, target)[0], pick(numbers._replace(add=True), target)[0]
+    return tuple([plan._replace(parts=parts) for plan in plans])
+
+
+@_cached
+def pool_gradient(job: Windows, target: Target) -> Plans:
+    """The gradient of pooling, from the pool's input."""
+    legal = _pools_natively(job, target, Route.POOL_GRADIENT)
+    legal = legal and len(job.axes) < 3 and job.padding != "other"
+    parts = winners(job, target)[0], place(job, target)[0]
+    return _ranked(
+        (_kernel(Route.POOL_GRADIENT, job, target), legal, not _is_dense(job)),
+        (Plan(Route.BY_INDICES, _style(job, target), parts=parts), True, True),
+    )
+
+
+@_cached
+def pool_tangent(job: Windows, target: Target) -> Plans:
+    """The transpose of `pool_gradient`."""
+    parts = winners(job, target)[0], pick(job, target)[0]
+    return (Plan(Route.BY_INDICES, _style(job, target), parts=parts),)
+
+
+# Blocks and filters
+
+
+def _tables(job: Job, target: Target, terms: Sequence[int], grows: bool) -> list[Any]:
+    """Gathers, for outputs that read `terms` inputs along each axis."""
+    # The first axis moves the longest runs of memory, so it gets the larger tensor.
+    order = range(len(terms))[:: -1 if grows else 1]
+    apart = Plan(Route.TABLE, _style(job, target), groups=tuple([(i,) for i in order]))
+    # One pass saves memory traffic but repeats arithmetic, which must then be cheap.
+    cheap = math.prod(terms) <= 16 and (isinstance(job, Blocks) or _many_channels(job))
+    unrolls = max(terms) <= MAX_TERMS
+    return [
+        (apart._replace(groups=(tuple(order),)), unrolls and target.fuses, cheap),
+        (apart, unrolls, True),
+        (apart._replace(route=Route.STACKED), True, True),
+    ]
+
+
+def longest_block(axis: Axis) -> int:
+    """The last block also takes the cells that no block covers."""
+    start = (axis.outputs - 1) * axis.stride - min(axis.before, axis.stride - 1)
+    return int(max(axis.stride, axis.length - start))
+
+
+@_cached
+def blocks(job: Blocks, target: Target) -> Plans:
+    """Nearest-neighbour upsampling, a bed of nails, or the transpose of either."""
+    style, axes = _style(job, target), job.axes
+    static = all(axis.static for axis in axes)
+    if job.transposed and job.repeat:
+        terms = [longest_block(axis) for axis in axes] if static else [1]
+        fold = Plan(Route.FOLD, style)
+        tabular = static and target.fuses and max(terms) <= MAX_TERMS
+        tables = _tables(job, target, terms, False) if tabular else []
+        return _ranked(*tables, (fold, True, True))
+    tables = _tables(job, target, [1] * len(axes), grows=not job.transposed)
+    if job.transposed or "float" not in job.dtype:
+        return _ranked(*tables)
+    aligned = all(known(axis.before) and axis.before == 0 for axis in axes)
+    if job.repeat:
+        legal = Route.NEAREST in target.kernels and aligned and _resizable(job)
+        few = not _many_channels(job, FEW_CHANNELS) and not target.exported
+        nearest = Plan(Route.NEAREST, style, channels_first=few)
+        return _ranked((nearest, legal and (static or job.whole), True), *tables)
+    # Padding two axes at once is one pass, but a slow one on short runs of memory.
+    order = tuple(range(len(axes))[::-1])
+    groups = [order[:2], order[2:]] if _many_channels(job) else [(i,) for i in order]
+    pad = Plan(Route.PAD, style, automatic=True, groups=tuple([g for g in groups if g]))
+    return _ranked((pad, aligned, not target.fuses), *tables)
+
+
+def _resizable(job: Blocks | Filters) -> bool:
+    """False if an axis is known to be too long for a resizing kernel."""
+    sizes = [n for axis in job.axes for n in (axis.length, axis.outputs) if known(n)]
+    return max(sizes, default=0) <= MAX_RESIZED
+
+
+@_cached
+def filters(job: Filters, target: Target) -> Plans:
+    """Decimation, filtered upsampling, or the transpose of either."""
+    style, firs = _style(job, target), [line.filter for line in job.axes]
+    scales = [fir.scale for fir in firs]
+    up, image = min(scales) > 1, len(firs) == 2 and style.work == "float32"
+
+    # Kernels weigh cells exactly only if the scale is a power of two. A runtime's own
+    # operator may round as it does for Keras's layer.
+    exact = all(scale in (0.5, 2, 4, 8, 16, 32) for scale in scales)
+    named = job.kernel is not None and job.boundary == "normalize" and _resizable(job)
+    linear = named and job.kernel == "linear" and up and (exact or target.exported)
+    linear = linear and Route.LINEAR in target.kernels and (image or target.autograd)
+    resizes = named and exact and image and Route.RESIZE in target.kernels
+    smaller = "input" if up != job.transposed else "output"
+    # PyTorch's linear kernel, and the transpose of TensorFlow's, go cell by cell.
+    least = FEW_CHANNELS if target.autograd else 2 * MANY_CHANNELS
+    quick = _many_channels(job, least) or not (target.autograd or job.transposed)
+    kernels = [
+        (_kernel(Route.LINEAR, job, target, smaller), linear, quick or target.exported),
+        (_kernel(Route.RESIZE, job, target, smaller), resizes, True),
+    ]
+    grows = (max(scales) > 1) != job.transposed
+    if job.transposed:
+        readers = [fir.readers(job.boundary) for fir in firs]
+        return _ranked(*kernels, *_tables(job, target, readers, grows))
+
+    widths = [fir.width for fir in firs]
+    # Past nine taps in all, one convolution loses to one for each axis.
+    legal = Route.DEPTHWISE in target.kernels and (
+        target.autograd or (len(firs) < 3 and len(set(scales)) == 1 and scales[0] <= 1)
+    )
+    legal = legal and job.channels is not None
+    mirrors = Route.MIRROR in target.kernels and all(
+        line.static and max(fir.before, fir.after) < line.length
+        for line, fir in zip(job.axes, firs, strict=True)
+    )
+    plan = Plan(Route.DEPTHWISE, style, mirror=Route.MIRROR if mirrors else Route.TABLE)
+    convolve = plan._replace(route=Route.CONVOLVE, automatic=True)
+    # A table may read each input several times, but not once for each of many taps.
+    long = any(fir.width > max(MAX_TERMS, 8 * fir.step) for fir in firs)
+    return _ranked(
+        *kernels,
+        (plan, legal, math.prod(widths) <= 9),
+        (convolve, True, long or target.autograd),
+        *_tables(job, target, widths, grows),
+    )
