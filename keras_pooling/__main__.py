@@ -67,14 +67,15 @@ def _train() -> None:
             conv(16),
             kp.MaxUnpooling2D(),
             conv(16),
-            keras.layers.Conv2D(len(datasets.SCENE_CLASSES), 1, activation="softmax"),
+            keras.layers.Conv2D(len(datasets.SCENE_CLASSES), 1),
         ],
         name="encoder_decoder",
     )
     model.summary()
     model.compile(
         keras.optimizers.Adam(5e-3),
-        "sparse_categorical_crossentropy",
+        # On PyTorch, Keras's loss for each pixel can fail on probabilities.
+        keras.losses.SparseCategoricalCrossentropy(from_logits=True),
         metrics=["accuracy"],
     )
     model.fit(*datasets.scenes(1024, 27, seed=0), batch_size=16, epochs=5)

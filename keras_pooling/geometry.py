@@ -171,12 +171,12 @@ class Window(NamedTuple):
         if length is None:
             return None
         if self.padding is None:
-            return (length + self.stride - 1) // self.stride
+            return (length + (self.stride - 1)) // self.stride
         before, after = self.padding
         room = after - self.span + self.stride
         if self.ceil_mode:  # Round up, but start no window past the input's end.
             room = min(room, 0) + self.stride - 1
-        return (length + before + room) // self.stride
+        return (length + (before + room)) // self.stride
 
     def before(self, length: Size) -> Size:
         """The padding in front."""

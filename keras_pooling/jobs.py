@@ -20,6 +20,7 @@ class Windows(NamedTuple):
     largest: bool = True
     add: bool = True  # Do values that meet in a cell add up, or does the last stay?
     trusted: bool = True  # Is each index known to name a real cell?
+    steady: bool = True  # False in a model that was built for free sizes.
 
     @property
     def cells(self) -> int:
@@ -33,6 +34,11 @@ class Windows(NamedTuple):
     @property
     def index_dtype(self) -> str:
         return index_dtype(self.cells)
+
+    @property
+    def covers(self) -> bool:
+        """True if the last windows are known to end where the input does."""
+        return all(a.is_identity or (a.static and a.after == 0) for a in self.axes)
 
     @property
     def padding(self) -> str:

@@ -8,7 +8,7 @@ import enum
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from keras_pooling.geometry import Axis, Size, known
 from keras_pooling.jobs import Blocks, Filters, Job, Windows
@@ -25,6 +25,8 @@ RADIX = 4
 MAX_RESIZED = 2**20
 # With fewer values than this in a sample, the number of operations decides the time.
 SMALL = 2**16
+# The most passes that eager TensorFlow compiles. It keeps 0.4 MB of each for ever.
+MAX_COMPILED = 128
 
 
 class Route(enum.Enum):
@@ -36,7 +38,7 @@ class Route(enum.Enum):
     TABLE = "a gather for each input that an output reads"
     STACKED = "one gather for all the inputs that an output reads"
     PAD = "zeros after each cell"
-    FOLD = "a sum over each block"
+    FOLD = "a reshape, and a reduction over each block"
     CONVOLVE = "a convolution, whose memory does not grow with the filter"
     # The frameworks' own kernels.
     POOL = "max pooling"
@@ -66,7 +68,7 @@ class Style(NamedTuple):
 
     work: str  # The type in which values are compared and added.
     counter: str  # The type in which the numbers of cells are compared.
-    select: Literal["where", "product", "bits"]
+    select: Literal["where", "product", "weigh", "xor", "shift"]
     best: Literal["compare", "maximum", "reduce"]
     slices: bool  # Read every n-th cell with a slice, or with a gather?
     fenced: bool  # Keep XLA from merging passes?
@@ -76,8 +78,9 @@ class Style(NamedTuple):
 class Plan(NamedTuple):
     route: Route
     style: Style
-    # The tensor that must turn out finite. If it is not, the next plan runs.
-    guard: Literal["input", "output"] | None = None
+    # What must turn out finite, or short enough. If it is not, a safe plan runs.
+    guard: Literal["input", "output", "sizes"] | None = None
+    restores_nan: bool = False  # XLA's window maximum drops it from large tensors.
     automatic: bool = False  # Leave the derivatives to the framework?
     parts: tuple["Plan", ...] = ()  # The plans of the passes that this one calls.
     joins: tuple[tuple[tuple[int, ...], ...], ...] = ()  # See `_joins`.
@@ -88,6 +91,7 @@ class Plan(NamedTuple):
 
 Plans = tuple[Plan, ...]
 Planner = Callable[[Any, Target], Plans]
+_BITS: tuple[Literal["shift", "xor"], ...] = "shift", "xor"
 _cached = functools.lru_cache(maxsize=1024)
 
 
@@ -105,13 +109,24 @@ def graph_compiles(shape: Sequence[int | None], training: bool) -> bool:
     return known(*shape[1 if training else 0 :])
 
 
+def pools_without_xla(
+    job: Windows, shape: Sequence[int | None], training: bool
+) -> bool:
+    """An exception to `graph_compiles`, for pooled values that a reshape gives.
+
+    On small tensors XLA would save under a millisecond, which only counts in a model
+    that predicts at one size again and again.
+    """
+    small = known(*shape) and math.prod(cast(list[int], shape)) < 2**21
+    return small and _tiles(job) and (training or not job.steady)
+
+
 def eager_compiles(calls: int, values: int, compiled: int) -> bool:
     """Whether eager TensorFlow should now compile a pass for one shape.
 
-    It waits until the calls so far have cost about what compiling will. TensorFlow
-    keeps about 0.4 MB for each compiled shape for ever, so their number is bounded.
+    It waits until the calls so far have cost about what compiling will.
     """
-    return compiled < 128 and calls > 2 and calls * (values + 2**19) > 2**25
+    return compiled < MAX_COMPILED and calls > 2 and calls * (values + 2**19) > 2**25
 
 
 def _ranked(*options: tuple[Plan, bool, bool]) -> Plans:
@@ -142,6 +157,8 @@ def _style(job: Job, target: Target) -> Style:
         # In an int8 file, a select or a maximum clips its inputs to the range of its
         # output, for every other layer that reads them too.
         return style._replace(select="product", best="reduce")
+    if target.cpu and not target.autograd:  # TensorFlow's select is not vectorized.
+        return style._replace(select="weigh")
     return style
 
 
@@ -175,7 +192,8 @@ def _reductions(job: Windows, target: Target, at_once: bool) -> list[Any]:
 def _kernel(route: Route, job: Job, target: Target, guard: Any = "input") -> Plan:
     """A framework's own kernel. XLA may fuse it with the convolutions around it."""
     style = _style(job, target)._replace(fenced=False)
-    return Plan(route, style, guard if target.finite_only else None)
+    guard = guard if target.finite_only else None
+    return Plan(route, style, guard, restores_nan=target.fuses)
 
 
 def _pools_natively(job: Windows, target: Target, route: Route) -> bool:
@@ -186,6 +204,11 @@ def _pools_natively(job: Windows, target: Target, route: Route) -> bool:
 def _is_dense(job: Windows) -> bool:
     """Whether reading every cell of every window, as kernels do, loses to stages."""
     return any(axis.overlap > 3 for axis in job.axes)
+
+
+def _tiles(job: Windows) -> bool:
+    tiles = all(axis.size == axis.stride and axis.dilation == 1 for axis in job.axes)
+    return tiles and job.padding == "valid"
 
 
 def _is_small(job: Job) -> bool:
@@ -219,11 +242,17 @@ def pooling(job: Windows, target: Target) -> Plans:
 def extreme(job: Windows, target: Target) -> Plans:
     """The largest or smallest value of each window."""
     legal = _pools_natively(job, target, Route.POOL)
-    # On a CPU the kernels go cell by cell, which takes many channels to be quick.
-    quick = _many_channels(job) or not target.cpu or _is_small(job) and not target.fuses
-    wanted = target.exported or (quick and not _is_dense(job))
+    # The kernels go cell by cell, which takes many channels to be quick.
+    wanted = (_many_channels(job) or _is_small(job)) and not _is_dense(job)
+    if target.fuses:
+        # XLA runs such a pool in one loop with the convolutions around it, which
+        # can halve a model's time. With fewer channels it gains nothing by that.
+        wanted = _tiles(job) and _many_channels(job, 24)
+    # A reduction keeps NaN and infinity on a CPU, so it needs no guard.
+    plain = target.cpu and not (target.fuses or target.exported or target.autograd)
     return _ranked(
-        (_kernel(Route.POOL, job, target), legal, wanted),
+        (Plan(Route.FOLD, _style(job, target)), plain and _tiles(job), True),
+        (_kernel(Route.POOL, job, target), legal, wanted or target.exported),
         *_reductions(job, target, at_once=target.fuses),
     )
 
@@ -254,9 +283,17 @@ def _choices(job: Windows, target: Target, terms: int, limit: int) -> Plans:
     # LLVM makes a branch of a select in a short loop over channels, and random
     # indices defeat its prediction.
     legal = style.fenced and (style.work, job.index_dtype) == ("float32", "uint8")
-    bits = Plan(Route.UNROLLED, style._replace(select="bits"))
+    legal, short = legal and terms <= MAX_TERMS, terms <= limit
+    shift, xor = (Plan(Route.UNROLLED, style._replace(select=s)) for s in _BITS)
+    # "shift" has more operations, which tell unless the loop is vectorized. LLVM
+    # does that for one term from 24 channels up, and for several always.
     return _ranked(
-        (bits, legal and terms <= MAX_TERMS, terms <= limit),
+        (
+            shift,
+            legal and job.cells <= 32,
+            short and (terms > 1 or _many_channels(job, 24)),
+        ),
+        (xor, legal, short),
         (unrolled, terms <= MAX_TERMS, terms <= limit),
         (Plan(Route.SCATTER, style), True, True),
     )
@@ -285,9 +322,11 @@ def pool_gradient(job: Windows, target: Target) -> Plans:
     """The gradient of pooling, from the pool's input."""
     legal = _pools_natively(job, target, Route.POOL_GRADIENT)
     legal = legal and len(job.axes) < 3 and job.padding != "other"
+    # Without overlap, the indices are as quick, and an unpooling can share them.
+    wanted = (job.overlap > 1 or _is_small(job)) and not _is_dense(job)
     parts = winners(job, target)[0], place(job, target)[0]
     return _ranked(
-        (_kernel(Route.POOL_GRADIENT, job, target), legal, not _is_dense(job)),
+        (_kernel(Route.POOL_GRADIENT, job, target), legal, wanted),
         (Plan(Route.BY_INDICES, _style(job, target), parts=parts), True, True),
     )
 
@@ -345,7 +384,8 @@ def blocks(job: Blocks, target: Target) -> Plans:
         return _ranked((nearest, legal and (static or job.whole), True), *tables)
     # Padding two axes at once is one pass, but a slow one on short runs of memory.
     order = tuple(range(len(axes))[::-1])
-    groups = [order[:2], order[2:]] if _many_channels(job) else [(i,) for i in order]
+    at_once = _many_channels(job) or target.autograd or target.exported
+    groups = [order[:2], order[2:]] if at_once else [(i,) for i in order]
     pad = Plan(Route.PAD, style, automatic=True, groups=tuple([g for g in groups if g]))
     return _ranked((pad, aligned, not target.fuses), *tables)
 
@@ -375,7 +415,11 @@ def filters(job: Filters, target: Target) -> Plans:
     least = FEW_CHANNELS if target.autograd else 2 * MANY_CHANNELS
     quick = _many_channels(job, least) or not (target.autograd or job.transposed)
     kernels = [
-        (_kernel(Route.LINEAR, job, target, smaller), linear, quick or target.exported),
+        (
+            _kernel(Route.LINEAR, job, target, "sizes" if job.transposed else "input"),
+            linear,
+            quick or target.exported,
+        ),
         (_kernel(Route.RESIZE, job, target, smaller), resizes, True),
     ]
     grows = (max(scales) > 1) != job.transposed

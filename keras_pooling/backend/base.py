@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from keras import ops
 
-from keras_pooling.geometry import Axis, Size, known
+from keras_pooling.geometry import Axis, Shape, Size, known
 from keras_pooling.jobs import Filters, Job, Line, Windows
 from keras_pooling.plan import Plan, Planner, Route, Target
 
@@ -48,6 +48,7 @@ class Backend:
     minimum: Callable[..., Tensor]
     take: Callable[..., Tensor]  # (x, index, dim), for indices that are in range
     bitcast: Callable[..., Tensor]  # (x, dtype), where XLA runs
+    weigh: Callable[..., Tensor]  # (x, weight): a product that a weight of zero cancels
 
     # Running a step
 
@@ -130,6 +131,10 @@ class Backend:
         """A number, array or tensor as a tensor on the device of `near`."""
         return ops.convert_to_tensor(value, dtype)
 
+    def shape(self, x: Tensor) -> Shape:
+        """The shape of a tensor whose sizes are not all known."""
+        return tuple(x.shape)
+
     def least(self, a: Size, b: Size) -> Size:
         """The smaller of two sizes that are not both known."""
         return ops.minimum(a, b)
@@ -138,8 +143,12 @@ class Backend:
         """`x` with zeros before and after each axis."""
         raise NotImplementedError
 
-    def crop(self, x: Tensor, dim: int, start: Size, size: Size) -> Tensor:
-        return x[(slice(None),) * dim + (slice(start, start + size),)]
+    def crop(
+        self, x: Tensor, dim: int, starts: Sequence[Size], sizes: Sequence[Size]
+    ) -> Tensor:
+        """A part of `x`, along the axes from `dim` on."""
+        parts = [slice(at, at + size) for at, size in zip(starts, sizes, strict=True)]
+        return x[(*[slice(None)] * dim, *parts)]
 
     def gather(self, x: Tensor, index: Tensor) -> Tensor:
         """`y[a, i, b] = x[a, index[a, i, b], b]`."""
@@ -162,23 +171,28 @@ class Backend:
     def convolve(self, x: Tensor, lines: Sequence[Line]) -> Tensor:
         """One filter after another, each along its axis, with zeros around `x`."""
         for dim, fir, length, size in lines:
-            shape = ops.shape(x)
+            shape = self.shape(x)
             outer, inner = math.prod(shape[:dim]), math.prod(shape[dim + 1 :])
             x = self.reshape(x, (outer, length, inner, 1))
             x = self.pad(x, ((0, 0), (fir.before, fir.width + 1), (0, 0), (0, 0)))
             starts = (fir.shift + size - 1) // len(fir.phases) * fir.step
-            x = self.crop(x, 1, 0, starts + fir.width)
+            # Without the reshape, LiteRT's converter forgets that there is one channel.
+            size_in = starts + fir.width
+            x = self.reshape(
+                self.crop(x, 1, [0], [size_in]), (outer, size_in, inner, 1)
+            )
             taps = self.constant(np.array(fir.phases).T[:, None, None], x.dtype, x)
             x = ops.conv(x, taps, (fir.step, 1), data_format="channels_last")
             x = ops.stack(ops.unstack(x, axis=3), axis=2)  # The phases interleave.
-            x = self.reshape(x, (outer, ops.shape(x)[1] * len(fir.phases), inner))
-            x = self.crop(x, 1, fir.shift, size)
+            x = self.reshape(x, (outer, self.shape(x)[1] * len(fir.phases), inner))
+            x = self.crop(x, 1, [fir.shift], [size])
             x = self.reshape(x, (*shape[:dim], size, *shape[dim + 1 :]))
         return x
 
     # The framework's own kernels. A backend has those that its targets list.
 
-    def pool(self, job: Windows, x: Tensor) -> Tensor:
+    def pool(self, job: Windows, x: Tensor, adds: bool = False) -> Tensor:
+        """Each window's extreme. If it `adds`, a positive multiple of its sum."""
         raise NotImplementedError
 
     def pool_gradient(self, job: Windows, g: Tensor, x: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from keras_pooling.jobs import Windows
 from keras_pooling.plan import Route, Target
 
 CPU = Target((Route.POOL,), fuses=True)
-DEVICE = CPU._replace(cpu=False)
+DEVICE = Target(fuses=True, cpu=False)
 
 # A linear map with a transpose of our own. Of JAX's tools for that, `custom_vjp` has
 # no forward mode, `custom_jvp` transposes by itself, and `linear_call` has no `vmap`.
@@ -134,14 +134,15 @@ class Jax(Backend):
 
         return jax.vmap(scatter)(x, index)
 
-    def pool(self, job: Windows, x: Tensor) -> Tensor:
+    def pool(self, job: Windows, x: Tensor, adds: bool = False) -> Tensor:
         size, stride, pads = [1] * x.ndim, [1] * x.ndim, [(0, 0)] * x.ndim
         for axis in job.axes:
             size[axis.dim], stride[axis.dim] = axis.size, axis.stride
             if not axis.unpadded:
                 pads[axis.dim] = axis.before, jax.core.max_dim(axis.after, 0)
         worst, best = (-np.inf, jax.lax.max) if job.largest else (np.inf, jax.lax.min)
-        return jax.lax.reduce_window(x, worst, best, size, stride, pads)
+        start, join = (0.0, jax.lax.add) if adds else (worst, best)
+        return jax.lax.reduce_window(x, start, join, size, stride, pads)
 
 
 backend = Jax()

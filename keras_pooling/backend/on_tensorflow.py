@@ -8,12 +8,11 @@ from typing import Any, cast
 
 import numpy as np
 import tensorflow as tf
-from keras import ops
 from tensorflow.python.eager import record
 
 from keras_pooling.backend import tensorflow_graphs as graphs
 from keras_pooling.backend.base import Backend, Function, Linear, Step, Tensor
-from keras_pooling.geometry import Axis, Size
+from keras_pooling.geometry import Axis, Shape, Size, known
 from keras_pooling.jobs import Filters, Job, Line, Windows
 from keras_pooling.plan import Plan, Planner, Route, Target
 
@@ -26,7 +25,7 @@ def _training() -> bool:
 
 
 def _flat(index: Tensor, length: Size) -> Tensor:
-    outer, _, inner = (tf.cast(n, tf.int64) for n in ops.shape(index))
+    outer, _, inner = (tf.cast(n, tf.int64) for n in backend.shape(index))
     first = tf.range(outer)[:, None, None] * tf.cast(length, tf.int64)
     return (first + tf.cast(index, tf.int64)) * inner + tf.range(inner)
 
@@ -63,6 +62,7 @@ class TensorFlow(Backend):
     minimum = staticmethod(tf.minimum)
     take = staticmethod(lambda x, index, dim: tf.gather(x, index, axis=dim))
     bitcast = staticmethod(tf.bitcast)
+    weigh = staticmethod(tf.math.multiply_no_nan)
 
     def target(self, x: Tensor) -> Target:
         return graphs.target(x, _training())
@@ -112,15 +112,21 @@ class TensorFlow(Backend):
         return bool(tf.executing_eagerly())
 
     def checked(self, x: Tensor, pending: Sequence[Any]) -> Tensor:
-        for a, holds, b, message in pending:
-            fine = holds(a, b)
-            if graphs.under_xla():  # XLA drops assertions, but refuses a negative size.
-                name = re.sub(r"\W+", "_", message.split(" Received")[0]).strip("_")
-                shape = tf.where(fine, tf.shape(x), -2)
-                x = tf.ensure_shape(tf.reshape(x, shape, name), x.shape)
-            else:
-                with tf.control_dependencies([tf.Assert(fine, [message, a, b])]):
-                    x = tf.identity(x)
+        if pending and not graphs.under_xla():
+            checks = [
+                tf.Assert(holds(a, b), [text, a, b]) for a, holds, b, text in pending
+            ]
+            with tf.control_dependencies(checks):
+                return tf.identity(x)
+        for (
+            a,
+            holds,
+            b,
+            text,
+        ) in pending:  # XLA drops assertions, but refuses a size of -2.
+            name = re.sub(r"\W+", "_", text.split(" Received")[0]).strip("_")
+            shape = tf.where(holds(a, b), tf.shape(x), -2)
+            x = tf.ensure_shape(tf.reshape(x, shape, name), x.shape)
         return x
 
     def convert(self, x: Any) -> Tensor:
@@ -131,23 +137,34 @@ class TensorFlow(Backend):
             return tf.cast(value, dtype)
         return tf.constant(np.asarray(value, tf.as_dtype(dtype).as_numpy_dtype))
 
+    def shape(self, x: Tensor) -> Shape:
+        if x.shape.is_fully_defined():
+            return tuple(x.shape)
+        sizes = zip(x.shape, tf.unstack(tf.shape(x)), strict=True)  # Quick to trace.
+        return tuple(free if size is None else size for size, free in sizes)
+
     def pad(self, x: Tensor, pads: Sequence[tuple[Size, Size]]) -> Tensor:
         return tf.pad(x, pads)
 
-    def crop(self, x: Tensor, dim: int, start: Size, size: Size) -> Tensor:
-        # The gradient of a strided slice is many times slower.
-        after = x.shape.rank - dim - 1
-        y = tf.slice(
-            x, [0] * dim + [start] + [0] * after, [-1] * dim + [size] + [-1] * after
+    def crop(
+        self, x: Tensor, dim: int, starts: Sequence[Size], sizes: Sequence[Size]
+    ) -> Tensor:
+        # Unlike a strided slice, this copies nothing if it keeps everything.
+        rest = x.shape.rank - dim - len(sizes)
+        begin, size = (
+            [*[0] * dim, *starts, *[0] * rest],
+            [*[-1] * dim, *sizes, *[-1] * rest],
         )
-        y.set_shape([*x.shape[:dim], None, *x.shape[dim + 1 :]])
+        fixed = [n if known(n) else None for n in sizes]
+        y = tf.slice(x, begin, size)
+        y.set_shape([*x.shape[:dim], *fixed, *x.shape[dim + len(sizes) :]])
         return y
 
     def gather(self, x: Tensor, index: Tensor) -> Tensor:
         return tf.gather(tf.reshape(x, (-1,)), _flat(index, tf.shape(x)[1]))
 
     def scatter(self, x: Tensor, index: Tensor, length: Size, how: str) -> Tensor:
-        outer, _, inner = ops.shape(x)
+        outer, _, inner = backend.shape(x)
         cells = math.prod(tf.cast(n, tf.int64) for n in (outer, length, inner))
         values, flat = tf.reshape(x, (-1,)), tf.reshape(_flat(index, length), (-1,))
         if how == "sum":
@@ -157,8 +174,9 @@ class TensorFlow(Backend):
             y = tf.cast(y, x.dtype)
         return tf.reshape(y, (outer, length, inner))
 
-    def pool(self, job: Windows, x: Tensor) -> Tensor:
+    def pool(self, job: Windows, x: Tensor, adds: bool = False) -> Tensor:
         axes, padding = job.axes, job.padding
+        kernel = tf.nn.avg_pool2d if adds else tf.nn.max_pool2d
         for axis in axes:
             if padding == "other" and not axis.unpadded:  # Repeats the edge instead.
                 cells = tf.range(-axis.before, axis.length + axis.after)
@@ -166,19 +184,21 @@ class TensorFlow(Backend):
 
         def pool(x: Tensor) -> Tensor:
             if len(axes) < 3:
-                return tf.raw_ops.MaxPool(input=x, **_window(axes, padding))
+                return kernel(x, **_window(axes, padding))
             # LiteRT has no kernel for three axes.
-            batch, depth, height, width, channels = ops.shape(x)
+            batch, depth, height, width, channels = backend.shape(x)
             x = tf.reshape(x, (batch * depth, height, width, channels))
-            x = tf.raw_ops.MaxPool(input=x, **_window(axes[1:], padding))
+            x = kernel(x, **_window(axes[1:], padding))
             x = tf.reshape(
                 x, (batch, depth, axes[1].outputs * axes[2].outputs, channels)
             )
             rest = axes[0], Axis.identity(2, None)
-            x = tf.raw_ops.MaxPool(input=x, **_window(rest, padding))
+            x = kernel(x, **_window(rest, padding))
             return tf.reshape(x, (batch, *[axis.outputs for axis in axes], channels))
 
-        return _as_image(pool, axes, x) if job.largest else -_as_image(pool, axes, -x)
+        if job.largest or adds:
+            return _as_image(pool, axes, x)
+        return -_as_image(pool, axes, -x)
 
     def pool_gradient(self, job: Windows, g: Tensor, x: Tensor) -> Tensor:
         def gradient(g: Tensor, x: Tensor) -> Tensor:
@@ -201,9 +221,12 @@ class TensorFlow(Backend):
             back = tf.raw_ops.ScaleAndTranslateGrad
 
         def resize(x: Tensor) -> Tensor:
-            batch, _, _, channels = ops.shape(x)
+            batch, _, _, channels = backend.shape(x)
             if job.transposed:
-                like = tf.zeros((batch, *[line.length for line in job.axes], channels))
+                # Only its shape is read, unless a debugger looks at every tensor.
+                shape = batch, *[line.length for line in job.axes], channels
+                fill = bool(graphs.debuggers())
+                like = tf.raw_ops.Empty(shape=shape, dtype=x.dtype, init=fill)
                 return back(grads=x, original_image=like, **settings)
             size = [line.outputs for line in job.axes]
             return forward(images=x, size=size, **settings)

@@ -9,7 +9,7 @@ import functools
 import math
 import uuid
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import tensorflow as tf
 from tensorflow.python.eager import context, record
@@ -17,14 +17,15 @@ from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 
 from keras_pooling import plan as planning
 from keras_pooling.backend.base import Step, Tensor
-from keras_pooling.jobs import Job
+from keras_pooling.jobs import Job, Windows
 from keras_pooling.plan import Plan, Plans, Route, Target
 
 _KERNELS = Route.POOL, Route.LINEAR, Route.DEPTHWISE
 CPU = Target((*_KERNELS, Route.POOL_GRADIENT, Route.RESIZE), finite_only=True)
 DEVICE = Target((Route.DEPTHWISE,), cpu=False)
 EXPORT = Target(_KERNELS, exported=True)
-XLA_CPU = Target(fuses=True)
+XLA_PASS = Target(fuses=True)  # One pass, compiled alone for a CPU.
+XLA_CPU = Target((Route.POOL,), fuses=True)
 XLA_DEVICE = Target(fuses=True, cpu=False)
 
 Specs = tuple[tf.TensorSpec, ...]
@@ -39,13 +40,17 @@ def _accelerators() -> set[str]:
     return {device.device_type for device in tf.config.get_visible_devices()} - {"CPU"}
 
 
-def _grappler_selects() -> bool:
-    """False in a `tf.data` pipeline, and where the user has turned selection off."""
-    graph = tf.compat.v1.get_default_graph()
+def _needs_versions() -> bool:
+    """False if this graph's device is known, or if Grappler would not choose for it."""
+    names, graph = [], tf.compat.v1.get_default_graph()
     while graph is not None:
-        if getattr(graph, "name", "").startswith("Dataset_"):
-            return False
+        names.append(getattr(graph, "name", ""))
         graph = getattr(graph, "outer_graph", None)
+    if any(name.startswith("Dataset_") for name in names):  # A `tf.data` pipeline.
+        return False
+    # The steps of Keras's `fit` and `predict` stay in this process.
+    if any("_step_on_" in name for name in names) and not _accelerators():
+        return False
     options = tf.config.optimizer.get_experimental_options()
     selects = options.get("implementation_selector", True)
     return bool(selects and not options.get("disable_meta_optimizer"))
@@ -56,9 +61,9 @@ def target(x: Tensor, training: bool) -> Target:
         return CPU if "CPU" in x.device else DEVICE
     if under_xla():
         return XLA_DEVICE if _accelerators() else XLA_CPU
-    if not _grappler_selects():
-        return DEVICE if _accelerators() else CPU
-    return XLA_CPU if planning.graph_compiles(tuple(x.shape), training) else CPU
+    if _accelerators() and not _needs_versions():
+        return DEVICE
+    return XLA_PASS if planning.graph_compiles(tuple(x.shape), training) else CPU
 
 
 def _with_sizes(job: Any, swap: Callable[[Any], Any]) -> Any:
@@ -80,20 +85,19 @@ def _call(step: Step, plan: Plan, inputs: Sequence[Tensor]) -> Tensor:
     return step.function(plan, job, *rest)
 
 
-def _guarded(
-    step: Step, plans: Plans, inputs: Sequence[Tensor], call: Callable[..., Tensor]
-) -> Tensor:
-    """The first plan's result if its guard holds, or else `call` of a safe plan."""
+def _guarded(step: Step, plans: Plans, inputs: Sequence[Tensor]) -> Tensor:
+    """The first plan's result if its guard holds, or else that of a safe plan."""
     plan, y = plans[0], _call(step, plans[0], inputs)
     if plan.guard is None:
         return y
-    x = inputs[-1]
-    total = tf.reduce_sum(tf.cast(y if plan.guard == "output" else x, tf.float32))
-    fine = tf.math.is_finite(total)
+    x, fine = inputs[-1], tf.constant(True)
+    if plan.guard != "sizes":
+        total = tf.reduce_sum(tf.cast(y if plan.guard == "output" else x, tf.float32))
+        fine = tf.math.is_finite(total)
     if plan.route in (Route.LINEAR, Route.RESIZE) and None in x.shape[1:]:
         fine &= tf.reduce_max([tf.shape(x), tf.shape(y)]) <= planning.MAX_RESIZED
     safe = next(plan for plan in plans if plan.guard is None)
-    return tf.cond(fine, lambda: y, lambda: call(step, safe, inputs))
+    return tf.cond(fine, lambda: y, lambda: _call(step, safe, inputs))
 
 
 def _traced(function: Callable[..., Tensor], specs: Specs, **options: Any) -> Any:
@@ -105,30 +109,22 @@ def _specs(inputs: Sequence[Tensor]) -> Specs:
     return tuple(tf.TensorSpec(x.shape, x.dtype) for x in inputs)
 
 
-def _debugging() -> Hashable:
+def debuggers() -> Hashable:
     """The callbacks, such as `enable_check_numerics`, that a trace bakes in."""
     return tuple(context.context().op_callbacks)
 
 
 @functools.lru_cache(maxsize=512)
-def _function(step: Step, plan: Plan, specs: Specs, xla: bool, _: Hashable) -> Any:
+def _with_xla(step: Step, specs: Specs, _: Hashable) -> Any:
     """One function for equal steps, so that TensorFlow merges or compiles them once."""
-    return _traced(functools.partial(_call, step, plan), specs, jit_compile=xla or None)
-
-
-def _call_function(
-    step: Step, plan: Plan, inputs: Sequence[Tensor], xla: bool = False
-) -> Tensor:
-    return _function(step, plan, _specs(inputs), xla, _debugging())(*inputs)
+    plan = step.planner(step.job, XLA_PASS)[0]
+    return _traced(functools.partial(_call, step, plan), specs, jit_compile=True)
 
 
 def _on(target: Target, step: Step, inputs: Sequence[Tensor]) -> Tensor:
-    plans = step.planner(step.job, target)
-    if plans[0].guard is not None:
-        return _guarded(step, plans, inputs, _call_function)
-    if target.exported:
-        return _call(step, plans[0], inputs)
-    return _call_function(step, plans[0], inputs, target.fuses)
+    if target == XLA_PASS:
+        return _with_xla(step, _specs(inputs), debuggers())(*inputs)
+    return _guarded(step, step.planner(step.job, target), inputs)
 
 
 @functools.lru_cache(maxsize=512)
@@ -156,18 +152,17 @@ def _calls(_: Hashable) -> list[int]:
 
 def _eagerly(step: Step, tensors: Sequence[Tensor], target: Target) -> Tensor:
     key = step, *[(*x.shape, x.dtype) for x in tensors]
-    if target.cpu and not tf.config.functions_run_eagerly() and not _debugging():
+    if target.cpu and not tf.config.functions_run_eagerly() and not debuggers():
         calls = _calls(key)
         calls[0] += 1
         values = math.prod(tensors[0].shape)
         if key not in _compiled and planning.eager_compiles(
             calls[0], values, len(_compiled)
         ):
-            plan = step.planner(step.job, XLA_CPU)[0]
-            _compiled[key] = _function(step, plan, _specs(tensors), True, ())
+            _compiled[key] = _with_xla(step, _specs(tensors), ())
         if key in _compiled:
             return _compiled[key](*tensors)
-    return _guarded(step, step.planner(step.job, target), tensors, _call)
+    return _on(target, step, tensors)
 
 
 def run(step: Step, tensors: Sequence[Tensor], training: bool) -> Tensor:
@@ -178,10 +173,18 @@ def run(step: Step, tensors: Sequence[Tensor], training: bool) -> Tensor:
             return _eagerly(step, tensors, cpu)
         job, sizes = bare(step.job)
         step = step._replace(job=job)
+        if (
+            step.planner is planning.extreme
+            and cpu.fuses
+            and planning.pools_without_xla(
+                cast(Windows, job), tuple(tensors[0].shape), training
+            )
+        ):
+            cpu = CPU
         inputs, default = [*sizes, *tensors], DEVICE if training else EXPORT
-        if not _grappler_selects():
+        if not _needs_versions():
             return _on(cpu, step, inputs)
-        first, *others = _versions(step, _specs(inputs), default, cpu, _debugging())
+        first, *others = _versions(step, _specs(inputs), default, cpu, debuggers())
         for version in others:
             version.add_to_graph()
         return first(*inputs)

@@ -22,6 +22,7 @@ class BasePooling(SpatialLayer):
     )
     rank: ClassVar[int]
     largest: ClassVar[bool]
+    _steady = True
 
     def __init__(
         self,
@@ -42,8 +43,13 @@ class BasePooling(SpatialLayer):
         for name, value in self.geometry.settings().items():
             setattr(self, name, value)
 
+    def build(self, input_shape: Any) -> None:
+        self._steady = None not in input_shape[1:]
+
     def call(self, inputs: Tensor) -> Any:
-        settings = Pooling(self.geometry, self.largest, self.return_indices)
+        settings = Pooling(
+            self.geometry, self.largest, self.return_indices, self._steady
+        )
         return run_pooling(settings, self._values(inputs))
 
     def compute_output_shape(self, input_shape: Shape) -> Any:

@@ -16,6 +16,7 @@ class Pooling(NamedTuple):
     pool: Pool
     largest: bool
     return_indices: bool
+    steady: bool = True  # See `Windows`.
 
     @classmethod
     def of(cls, x: Tensor, largest: bool, indices: Any, *geometry: Any) -> "Pooling":
@@ -27,10 +28,10 @@ class Pooling(NamedTuple):
 
 @backend.compiled
 def run_pooling(settings: Pooling, x: Tensor) -> Any:
-    pool, largest, return_indices = settings
+    pool, largest, return_indices, steady = settings
     checks = Checks()
     axes = pool.over(shape_of(x), checks)
-    job = Windows(axes, *described(x, pool.data_format), largest)
+    job = Windows(axes, *described(x, pool.data_format), largest, steady=steady)
     values, indices = _pool(job, backend.checked(x, checks.pending), return_indices)
     if not return_indices:
         return values
@@ -73,6 +74,7 @@ def _pool(job: Windows, x: Tensor, return_indices: bool) -> tuple[Tensor, Tensor
 
 def find_indices(job: Windows, x: Tensor) -> Tensor:
     """A graph works them out once for a pool, its gradient and its unpooling."""
+    job = job._replace(steady=True)  # Or it would differ from the unpooling's job.
     if _route(job, x) is Route.POOL_WITH_INDICES:
         return backend.pool_with_indices(job, x, True)[1]
     return backend.run(Step(passes.winners, plan.winners, job), x)

@@ -6,11 +6,19 @@ from typing import Any
 from keras import ops
 
 from keras_pooling.backend import Tensor, backend
-from keras_pooling.geometry import Axis, Size, known
+from keras_pooling.geometry import Axis, Size
 from keras_pooling.jobs import Blocks
 from keras_pooling.passes import tables
 from keras_pooling.passes.tables import Table
-from keras_pooling.passes.tensors import arrays_for, cast, shape_of, with_sizes
+from keras_pooling.passes.tensors import (
+    arrays_for,
+    cast,
+    fitted,
+    folded,
+    least,
+    shape_of,
+    with_sizes,
+)
 from keras_pooling.plan import Plan, Route, longest_block
 
 
@@ -19,12 +27,12 @@ def blocks(plan: Plan, job: Blocks, x: Tensor) -> Tensor:
     if plan.route is Route.FOLD:
         x = cast(x, plan.style.work)
         for axis in job.axes:
-            x = _fold(job, axis, x)
+            x = _sums(job, axis, x)
         return cast(x, job.dtype)
     if plan.route in (Route.TABLE, Route.STACKED):
         make = _transposed_table if job.transposed else _table
         return tables.apply(plan, [make(job, axis) for axis in job.axes], x)
-    if plan.route is Route.NEAREST:
+    if plan.route is Route.NEAREST and any(axis.stride > 1 for axis in job.axes):
         x = backend.nearest(x, job.axes, plan.channels_first)
     for group in plan.groups:
         x = _nails([job.axes[i] for i in sorted(group)], x)
@@ -34,17 +42,13 @@ def blocks(plan: Plan, job: Blocks, x: Tensor) -> Tensor:
             edge = axis._replace(stride=1, outputs=covered)
             x = backend.take(x, _blocks_of(edge), axis.dim)
         else:
-            x = _fitted(x, axis.dim, covered, 0, axis.length)
+            x = fitted(x, axis.dim, covered, 0, axis.length)
     return x
-
-
-def _least(a: Size, b: Size) -> Size:
-    return min(a, b) if known(a, b) else backend.least(a, b)
 
 
 def _before(axis: Axis) -> Size:
     """A block starts where its window does, but never wholly in the padding."""
-    return _least(axis.before, axis.stride - 1) if axis.stride > 1 else 0
+    return least(axis.before, axis.stride - 1) if axis.stride > 1 else 0
 
 
 def _arrays(axis: Axis) -> Any:
@@ -87,17 +91,6 @@ def _transposed_table(job: Blocks, axis: Axis) -> Table | None:
     return Table(axis.dim, xp.minimum(cells, axis.length - 1), cells < end)
 
 
-def _fitted(x: Tensor, dim: int, length: Size, before: Size, size: Size) -> Tensor:
-    """`x`, which has that length, after `before` zeros, cropped or padded to `size`."""
-    kept = _least(length, size - before)
-    if not (known(kept, length) and kept == length):
-        x = backend.crop(x, dim, 0, kept)
-    ends = before, size - before - kept
-    if known(*ends) and ends == (0, 0):
-        return x
-    return backend.pad(x, [ends if i == dim else (0, 0) for i in range(len(x.shape))])
-
-
 def _nails(axes: list[Axis], x: Tensor) -> Tensor:
     """Zeros after each cell, along one axis or two neighbouring ones."""
     shape, first, last = shape_of(x), axes[0].dim, axes[-1].dim
@@ -113,22 +106,17 @@ def _nails(axes: list[Axis], x: Tensor) -> Tensor:
     )
 
 
-def _fold(job: Blocks, axis: Axis, g: Tensor) -> Tensor:
+def _sums(job: Blocks, axis: Axis, g: Tensor) -> Tensor:
     """The sum of each block along one axis."""
     if _keeps(axis):
         return g
-    shape, dim, before = shape_of(g), axis.dim, _before(axis)
-    outer, inner = math.prod(shape[:dim]), math.prod(shape[dim + 1 :])
-    g = backend.reshape(g, (outer, axis.length, inner))
-    count, tail = axis.outputs, None
-    if not job.whole:  # The last block is of another length, so it is summed alone.
-        count = axis.outputs - 1
-        start = _least(-_least(before - count * axis.stride, 0), axis.length)
-        tail = ops.sum(backend.crop(g, 1, start, axis.length - start), 1, keepdims=True)
-        g = _fitted(
-            g, 1, axis.length, _least(before, count * axis.stride), count * axis.stride
-        )
-    if axis.stride > 1:
-        g = ops.sum(backend.reshape(g, (outer, count, axis.stride, inner)), 2)
-    g = g if tail is None else ops.concatenate([g, tail], 1)
-    return backend.reshape(g, with_sizes(shape, dim, [axis.outputs]))
+    if job.whole:
+        return folded(g, [axis], ops.sum)
+    # The last block can have any length, so it is summed alone.
+    dim, length, others = axis.dim, axis.length, axis._replace(outputs=axis.outputs - 1)
+    covered = others.outputs * axis.stride
+    before = least(_before(axis), covered)
+    start = least(covered - before, length)
+    last = ops.sum(backend.crop(g, dim, [start], [length - start]), dim, keepdims=True)
+    g = folded(fitted(g, dim, length, before, covered), [others], ops.sum)
+    return ops.concatenate([g, last], dim)

@@ -1,17 +1,29 @@
 """The passes that pooling, unpooling and their derivatives are made of."""
 
+from keras import ops
+
 from keras_pooling.backend import Tensor, backend
 from keras_pooling.jobs import Windows
 from keras_pooling.passes import scatter, unrolled
-from keras_pooling.passes.tensors import cast, select, stored
+from keras_pooling.passes.tensors import cast, folded, select, stored
 from keras_pooling.plan import Plan, Route
 
 
 def extreme(plan: Plan, job: Windows, x: Tensor) -> Tensor:
     """The largest or smallest value of each window."""
     if plan.route is Route.POOL:
-        return cast(backend.pool(job, cast(x, plan.style.work)), job.dtype)
-    return unrolled.extreme(plan, job, x)
+        x = cast(x, plan.style.work)
+        y = backend.pool(job, x)
+        if plan.restores_nan:  # This is zero or NaN, and keeps XLA's loop in one piece.
+            y = y - 0 / (backend.pool(job, x * x, adds=True) + 1)
+        return cast(y, job.dtype)
+    if plan.route is not Route.FOLD:
+        return unrolled.extreme(plan, job, x)
+    if not job.covers:
+        sizes = [axis.outputs * axis.size for axis in job.axes]
+        x = backend.crop(x, job.axes[0].dim, [0] * len(sizes), sizes)
+    reduce = ops.max if job.largest else ops.min
+    return cast(folded(cast(x, plan.style.work), job.axes, reduce), job.dtype)
 
 
 def winners(plan: Plan, job: Windows, x: Tensor) -> Tensor:

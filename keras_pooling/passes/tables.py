@@ -86,6 +86,8 @@ def _stacked(style: Style, table: Table, x: Tensor) -> Tensor:
 
 def _weighted(style: Style, x: Tensor, weights: Any, spread: Any) -> Tensor:
     if dtype_of(weights) != "bool":
+        if style.select == "weigh":
+            return backend.weigh(x, spread(weights, dtype=dtype_of(x)))
         x, weights = x * spread(weights, dtype=dtype_of(x)), weights != 0
         if style.select == "product":
             return x

@@ -1,6 +1,8 @@
 """Small tools that all the passes share."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 from keras import ops
 
 from keras_pooling.backend import Tensor, backend
-from keras_pooling.geometry import Shape, Size, known
+from keras_pooling.geometry import Axis, Shape, Size, known
 from keras_pooling.plan import Style, fits_table
 
 
@@ -22,7 +24,7 @@ def shape_of(x: Tensor) -> Any:
     if x is None:
         return None
     shape = tuple(x.shape)
-    return shape if known(*shape) else tuple(ops.shape(x))
+    return shape if known(*shape) else backend.shape(x)
 
 
 def with_sizes(shape: Shape, first_dim: int, sizes: Sequence[Size]) -> Shape:
@@ -44,6 +46,8 @@ def select(style: Style, condition: Tensor, x: Tensor, other: Tensor = None) -> 
     if style.select == "product" and "float" in dtype:
         x = x * cast(condition, dtype)
         return x if other is None else x + other * cast(~condition, dtype)
+    if style.select == "weigh" and "float" in dtype and other is None:
+        return backend.weigh(x, cast(condition, dtype))
     other = backend.constant(0, dtype, x) if other is None else other
     return backend.where(condition, x, other)
 
@@ -61,13 +65,6 @@ def along(vector: Any, dim: int, x: Tensor, dtype: str) -> Tensor:
     return backend.reshape(backend.constant(vector, dtype, x), shape)
 
 
-def read(x: Tensor, dim: int, place: Any) -> Tensor:
-    """`x` at a slice or a vector of positions along one axis."""
-    if isinstance(place, slice):
-        return x[(slice(None),) * dim + (place,)]
-    return backend.take(x, place, dim)
-
-
 def across(
     x: Tensor, dim: int, places: Any, reduce: Callable[[Tensor], Tensor]
 ) -> Tensor:
@@ -83,3 +80,29 @@ def across(
     y = backend.take(backend.reshape(x, (outer, shape[dim], inner)), flat, 1)
     y = reduce(backend.reshape(y, (outer, terms, outputs, inner)))
     return backend.reshape(y, with_sizes(shape, dim, [outputs]))
+
+
+def least(a: Size, b: Size) -> Size:
+    return min(a, b) if known(a, b) else backend.least(a, b)
+
+
+def fitted(x: Tensor, dim: int, length: Size, before: Size, size: Size) -> Tensor:
+    """`x`, which has that length, after `before` zeros, cropped or padded to `size`."""
+    kept = least(length, size - before)
+    if not (known(kept, length) and kept == length):
+        x = backend.crop(x, dim, [0], [kept])
+    ends = before, size - before - kept
+    if known(*ends) and ends == (0, 0):
+        return x
+    return backend.pad(x, [ends if i == dim else (0, 0) for i in range(len(x.shape))])
+
+
+def folded(x: Tensor, axes: Sequence[Axis], reduce: Callable[..., Tensor]) -> Tensor:
+    """Reduces each run of `stride` cells, along axes that have `outputs` of them."""
+    shape = shape_of(x)
+    for axis in axes:
+        if axis.stride > 1:
+            inner = functools.reduce(operator.mul, shape[axis.dim + 1 :] or [1])
+            x = reduce(backend.reshape(x, (-1, axis.stride, inner)), 1)
+    sizes = [axis.outputs for axis in axes]
+    return backend.reshape(x, with_sizes(shape, axes[0].dim, sizes))

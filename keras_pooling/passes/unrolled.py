@@ -20,7 +20,6 @@ from keras_pooling.passes.tensors import (
     along,
     arrays_for,
     cast,
-    read,
     select,
     stored,
 )
@@ -106,9 +105,15 @@ def place(plan: Plan, job: Windows, values: Tensor, indices: Tensor) -> Tensor:
 
 
 def _if_equal(style: Style, a: Tensor, b: Tensor, x: Tensor, other: Tensor) -> Tensor:
-    if style.select != "bits":
+    """`x` where the index `a` is the number `b`, and `other` or zero elsewhere."""
+    # The sign bit says whether they are equal, in a way that LLVM cannot see through.
+    if style.select == "xor":
+        sign = (a ^ b) - 1
+    elif style.select == "shift":
+        sign = ops.left_shift(ops.left_shift(ops.ones_like(a), a), 31 - b)
+    else:
         return select(style, a == b, x, other)
-    mask = ops.right_shift((a ^ b) - 1, 31)  # All ones if they are equal, else zeros.
+    mask = ops.right_shift(sign, 31)
     bits = backend.bitcast(x, "int32") & mask
     if other is not None:
         bits = bits | backend.bitcast(other, "int32") & ~mask
@@ -157,9 +162,13 @@ def _first_match(cells: _Cells, best: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _read(x: Tensor, terms: Sequence[_Term]) -> Tensor:
+    """`x` at a slice, at a vector of positions or everywhere, along each axis."""
+    slices = {term.dim: term.place for term in terms if isinstance(term.place, slice)}
+    if slices:
+        x = x[tuple([slices.get(dim, slice(None)) for dim in range(max(slices) + 1)])]
     for term in terms:
-        if term.place is not None:
-            x = read(x, term.dim, term.place)
+        if term.place is not None and term.dim not in slices:
+            x = backend.take(x, term.place, term.dim)
     return x
 
 
