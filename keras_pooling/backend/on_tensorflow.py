@@ -79,24 +79,25 @@ class TensorFlow(Backend):
     def with_derivative(
         self, step: Step, derivative: Callable[..., Linear], x: Tensor, *fixed: Tensor
     ) -> Tensor:
-        def both(*inputs: Tensor) -> Any:
-            def gradient(g: Tensor) -> list[Tensor]:
-                g = tf.convert_to_tensor(g)  # A gather sends back a sparse gradient.
-                token = _in_gradient.set(True)
-                try:
-                    g = tf.ensure_shape(g, shape) if g.shape != shape else g
-                    back = self.apply(derivative(*inputs).transposed, g)
-                finally:
-                    _in_gradient.reset(token)
-                return [back, *[None] * len(fixed)]
+        def gradient(g: Tensor) -> list[Tensor]:
+            g = tf.convert_to_tensor(g)  # A gather sends back a sparse gradient.
+            token = _in_gradient.set(True)
+            try:
+                g = tf.ensure_shape(g, shape) if g.shape != shape else g
+                back = self.apply(graphs.local(derivative(x, *fixed).transposed), g)
+            finally:
+                _in_gradient.reset(token)
+            return [back, *[None] * len(fixed)]
 
-            y = self.run(step, *inputs)
-            shape = y.shape
-            return y, gradient
-
-        if not x.dtype.is_floating or (tf.executing_eagerly() and not _training()):
-            return self.run(step, x, *fixed)
-        return tf.custom_gradient(both)(x, *fixed)
+        y, eager = self.run(step, x, *fixed), tf.executing_eagerly()
+        if not x.dtype.is_floating or (eager and not _training()):
+            return y
+        # Forward mode gives zeros if it sees the `IdentityN` of `custom_gradient`.
+        with record.stop_recording():
+            shape, marked = y.shape, tf.custom_gradient(lambda *_: (y, gradient))
+            y = tf.identity(y) if eager else marked(x, *fixed)
+        record.record_operation("keras_pooling", [y], [x, *fixed], gradient)
+        return y
 
     def fence(self, x: Tensor) -> Tensor:
         if x.dtype == tf.bool:
@@ -118,12 +119,8 @@ class TensorFlow(Backend):
             ]
             with tf.control_dependencies(checks):
                 return tf.identity(x)
-        for (
-            a,
-            holds,
-            b,
-            text,
-        ) in pending:  # XLA drops assertions, but refuses a size of -2.
+        # XLA drops assertions, but refuses a size of -2.
+        for a, holds, b, text in pending:
             name = re.sub(r"\W+", "_", text.split(" Received")[0]).strip("_")
             shape = tf.where(holds(a, b), tf.shape(x), -2)
             x = tf.ensure_shape(tf.reshape(x, shape, name), x.shape)

@@ -16,7 +16,7 @@ from tensorflow.python.eager import context, record
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 
 from keras_pooling import plan as planning
-from keras_pooling.backend.base import Step, Tensor
+from keras_pooling.backend.base import Linear, Step, Tensor
 from keras_pooling.jobs import Job, Windows
 from keras_pooling.plan import Plan, Plans, Route, Target
 
@@ -63,7 +63,8 @@ def target(x: Tensor, training: bool) -> Target:
         return XLA_DEVICE if _accelerators() else XLA_CPU
     if _accelerators() and not _needs_versions():
         return DEVICE
-    return XLA_PASS if planning.graph_compiles(tuple(x.shape), training) else CPU
+    compiles = planning.graph_compiles(tuple(x.shape), training)
+    return XLA_PASS if compiles and not debuggers() else CPU  # XLA lacks their checks.
 
 
 def _with_sizes(job: Any, swap: Callable[[Any], Any]) -> Any:
@@ -76,6 +77,23 @@ def bare(job: Job) -> tuple[Job, list[Tensor]]:
     if all(axis.static for axis in job.axes):
         return job, sizes
     return _with_sizes(job, lambda n: sizes.append(n) if tf.is_tensor(n) else n), sizes
+
+
+def local(linear: Linear) -> Linear:
+    """The map on tensors of the current graph.
+
+    A function's gradient is a graph of its own, whose gradient cannot see past it.
+    """
+
+    def here(x: Any) -> Any:
+        outside = tf.is_symbolic_tensor(x) and x.graph is not graph
+        return tf.identity(x) if outside else x
+
+    if tf.executing_eagerly():
+        return linear
+    graph = tf.compat.v1.get_default_graph()
+    step, transpose = (s._replace(job=_with_sizes(s.job, here)) for s in linear[:2])
+    return Linear(step, transpose, tuple(map(here, linear.fixed)))
 
 
 def _call(step: Step, plan: Plan, inputs: Sequence[Tensor]) -> Tensor:
@@ -115,7 +133,7 @@ def debuggers() -> Hashable:
 
 
 @functools.lru_cache(maxsize=512)
-def _with_xla(step: Step, specs: Specs, _: Hashable) -> Any:
+def _with_xla(step: Step, specs: Specs) -> Any:
     """One function for equal steps, so that TensorFlow merges or compiles them once."""
     plan = step.planner(step.job, XLA_PASS)[0]
     return _traced(functools.partial(_call, step, plan), specs, jit_compile=True)
@@ -123,7 +141,7 @@ def _with_xla(step: Step, specs: Specs, _: Hashable) -> Any:
 
 def _on(target: Target, step: Step, inputs: Sequence[Tensor]) -> Tensor:
     if target == XLA_PASS:
-        return _with_xla(step, _specs(inputs), debuggers())(*inputs)
+        return _with_xla(step, _specs(inputs))(*inputs)
     return _guarded(step, step.planner(step.job, target), inputs)
 
 
@@ -159,7 +177,7 @@ def _eagerly(step: Step, tensors: Sequence[Tensor], target: Target) -> Tensor:
         if key not in _compiled and planning.eager_compiles(
             calls[0], values, len(_compiled)
         ):
-            _compiled[key] = _with_xla(step, _specs(tensors), ())
+            _compiled[key] = _with_xla(step, _specs(tensors))
         if key in _compiled:
             return _compiled[key](*tensors)
     return _on(target, step, tensors)
