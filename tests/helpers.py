@@ -59,6 +59,11 @@ def noise(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape).astype("float32")
 
 
+def small_numbers(rng, shape):
+    """Whole numbers, so that there are many ties and sums are exact."""
+    return rng.integers(-3, 4, shape).astype("float32")
+
+
 def assert_same(actual, expected):
     np.testing.assert_array_equal(array(actual), expected, strict=True)
 
@@ -102,6 +107,10 @@ def gradient(function, x, upstream=None):
         tape.watch(x)
         loss = total(x)
     return tape.gradient(loss, x)
+
+
+def with_gradient(function):
+    return lambda x, g: (function(x), gradient(function, x, g))
 
 
 def python(*arguments, cwd=ROOT, **environment):

@@ -1,5 +1,6 @@
 """Random pools for the property tests."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from tests.helpers import MODES
 # Mostly eager, because compiling is slow.
 modes = st.sampled_from(["eager"] * len(MODES) + MODES)
 layouts = st.sampled_from(["channels_last", "channels_first"])
+# Both sides of each of the planner's thresholds.
+channels = st.sampled_from([1, 2, 7, 8, 15, 16, 23, 24, 31, 32])
 seeds = st.integers(0, 2**16).map(np.random.default_rng)
 
 
@@ -42,7 +45,9 @@ def pools(draw):
         "dilation_rate": dilation,
         "ceil_mode": draw(st.booleans()),
     }
-    return Case((draw(st.integers(1, 2)), *length, draw(st.integers(1, 2))), geometry)
+    quick = math.prod(length) * math.prod(size) < 1000  # for the reference's loops
+    count = draw(channels if quick else st.integers(1, 2))
+    return Case((draw(st.integers(1, 2)), *length, count), geometry)
 
 
 def to_layout(x, layout):

@@ -1,61 +1,80 @@
-"""Each framework's own transformations, several devices, and several threads."""
+"""What holds on every backend, on several devices, and in several threads."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
+import pytest
 
 import keras_pooling as kp
 from tests.helpers import (
+    MODES,
     array,
     assert_close,
     assert_same,
-    gradient,
-    needs,
     noise,
     only,
     python,
-    tensor,
+    run,
 )
+from tests.zoo import chain
 
 
-def chain(x):
-    """Every operation, one after another."""
-    x = kp.ops.filtered_upsample(kp.ops.blur_pool(x), 2, "cubic")
-    values, indices = kp.ops.max_pool(x, 3, 2, "same", return_indices=True)
-    x = kp.ops.max_unpool(values, indices, 3, 2, "same", like=x)
-    x = kp.ops.nn_upsample(kp.ops.min_pool(-x), output_size=(9, 8))
-    return kp.ops.decimate(kp.ops.bed_of_nails(x))
+@pytest.mark.parametrize("mode", MODES[:2])
+def test_variables_are_inputs(mode):
+    x = noise(2, 7, 8, 2)
+    variable = keras.Variable(x)
+    values, indices = kp.ops.max_pool(x, return_indices=True)
+    kept = [
+        keras.Variable(a, dtype=a.dtype, trainable=False)
+        for a in array([values, indices])
+    ]
+    layers = [kp.MinPooling2D(), kp.NNUpsample(), kp.BedOfNails(), kp.BlurPool()]
+
+    def everything(x, pair):
+        unpooled = kp.MaxUnpooling2D(2)(pair, like=x)
+        return [
+            chain(x),
+            unpooled,
+            kp.MatchSize()([pair[0], x]),
+            *[f(x) for f in layers],
+        ]
+
+    results = run(mode, lambda _: everything(variable, kept), x)
+    for y, wanted in zip(results, everything(x, [values, indices]), strict=True):
+        assert_close(y, array(wanted))
 
 
-@only("jax")
-def test_jit_vmap_and_grad():
-    jax, x = needs("jax"), noise(3, 2, 7, 8, 2)
-    for function in (chain, jax.grad(lambda x: (chain(x) ** 2).sum())):
-        assert_close(jax.jit(jax.vmap(function))(x), [function(part) for part in x])
-
-
-@only("torch")
-def test_torch_compile():
-    compiled, x = (
-        needs("torch").compile(chain, fullgraph=True),
-        tensor(noise(2, 7, 8, 2)),
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("channels", [3, 32])
+def test_nan_and_infinity_in_large_tensors(mode, channels):
+    """XLA and TensorFlow switch to kernels that lose them only past some size."""
+    x, rng = noise(8, 30, 30, channels), np.random.default_rng(0)
+    x = np.choose(
+        rng.choice(4, x.shape, p=[0.3, 0.6, 0.05, 0.05]), [x, -np.inf, np.inf, np.nan]
     )
-    assert_close(compiled(x), array(chain(x)))
-    assert_close(gradient(compiled, x), array(gradient(chain, x)))
+    x = x.astype("float32")
+
+    def pools(x):
+        return kp.ops.max_pool(x), -kp.ops.min_pool(-x), kp.ops.max_pool(x, 3, 2)
+
+    windows = np.lib.stride_tricks.sliding_window_view
+    expected = [windows(x, (k, k), (1, 2))[:, ::2, ::2].max((4, 5)) for k in (2, 2, 3)]
+    for y, wanted in zip(run(mode, pools, x), expected, strict=True):
+        assert_same(y, wanted)
 
 
-@only("torch")
-def test_torch_compile_at_changing_sizes():
-    def function(x):
-        values, indices = kp.ops.max_pool(x, 3, 2, "same", return_indices=True)
-        y = kp.ops.max_unpool(values, indices, 3, 2, "same", like=x)
-        return kp.ops.blur_pool(kp.ops.nn_upsample(y))
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "shape", [(1, 4, 4, 1), (1, 4, 4, 8), (1, 4, 8), (1, 2, 3, 2, 8)]
+)
+def test_linear_filters_keep_infinity(mode, shape):
+    def filters(x):
+        up = [kp.ops.filtered_upsample(x, size) for size in (2, 3)]
+        return [*up, kp.ops.blur_pool(x), kp.ops.decimate(x, 2, "linear")]
 
-    compiled = needs("torch").compile(function, backend="aot_eager")
-    for shape in ((2, 7, 8, 2), (3, 10, 9, 2), (4, 12, 12, 2)):
-        x = tensor(noise(*shape))
-        assert_close(compiled(x), array(function(x)))
+    for y in run(mode, filters, np.full(shape, np.inf, "float32")):
+        assert (y == np.inf).all()
 
 
 @only("tensorflow", "jax")

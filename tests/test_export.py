@@ -79,3 +79,33 @@ def test_bytes_infinities_and_nan(export, dtype, tmp_path):
     model = keras.Model([inputs], outputs)
     model([x])
     check(export(model, tmp_path), model, [x])
+
+
+def operators(export, model, folder):
+    """The names of the operators in an exported file, apart from layout changes."""
+    export(model, folder)
+    if export is onnx:
+        names = [
+            n.op_type for n in needs("onnx").load(folder / "model.onnx").graph.node
+        ]
+    else:
+        module = needs("ai_edge_litert.interpreter")
+        details = module.Interpreter(str(folder / "model.tflite"))._get_ops_details()
+        names = [detail["op_name"] for detail in details]
+    return [name for name in names if name not in ("Transpose", "Constant")]
+
+
+@pytest.mark.parametrize("export", [f for f in FORMATS if f is not saved_model])
+@pytest.mark.parametrize("batch", [None, 2])
+def test_files_hold_the_runtimes_own_operators(export, batch, tmp_path):
+    stack = [kp.MaxPooling2D(), kp.MinPooling2D(3, 2), kp.FilteredUpsample()]
+    model = keras.Sequential([keras.Input((16, 16, 3), batch), *stack])
+    model(noise(2, 16, 16, 3))
+    expected = {
+        onnx: ["MaxPool", "Neg", "MaxPool", "Neg", "Resize"],
+        litert: ["MAX_POOL_2D", "NEG", "MAX_POOL_2D", "NEG", "RESIZE_BILINEAR"],
+    }[export]
+    names = operators(export, model, tmp_path)
+    # The rest works out sizes, or crops to them.
+    sizes = {"Shape", "Slice", "Concat", "Gather", "Unsqueeze", "Cast", "Add", "Div"}
+    assert [name for name in names if name not in sizes] == expected

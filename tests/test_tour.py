@@ -3,10 +3,9 @@ import re
 import pytest
 
 from keras_pooling.__main__ import main
-from tests.helpers import only, python
+from tests.helpers import python
 
 
-@only("tensorflow")
 def test_the_tour(tmp_path):
     text = python("-m", "keras_pooling", cwd=tmp_path)
     assert re.search(r"5 +7 +1 +1 +3 +3.25", text)

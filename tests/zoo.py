@@ -50,3 +50,38 @@ def shapes(batch, more=0):
 def inputs(batch, more=0):
     rng = np.random.default_rng(batch)
     return [rng.integers(-99, 99, s).astype("float32") / 8 for s in shapes(batch, more)]
+
+
+def chain(x):
+    """Every operation, one after another, on images of 7 x 8."""
+    x = kp.ops.filtered_upsample(kp.ops.blur_pool(x), 2, "cubic")
+    values, indices = kp.ops.max_pool(x, 3, 2, "same", return_indices=True)
+    x = kp.ops.max_unpool(values, indices, 3, 2, "same", like=x)
+    x = kp.ops.nn_upsample(kp.ops.min_pool(-x), output_size=(9, 8))
+    return kp.ops.decimate(kp.ops.bed_of_nails(kp.ops.filtered_upsample(x)))
+
+
+def round_trip(x, size=2, stride=None):
+    found = kp.ops.max_pool(x, size, stride, return_indices=True)
+    return kp.ops.max_unpool(*found, size, stride, like=x)
+
+
+# Functions of images of 7 x 8 that between them take every kind of route.
+FUNCTIONS = {
+    "chain": chain,
+    "tiles": round_trip,
+    "dense": lambda x: round_trip(x, 5, 1),
+    "volume": lambda x: round_trip(keras.ops.stack([x, -x], 1)),
+}
+
+
+def slope(function, x, direction):
+    """The derivative of a piecewise linear function, from a difference."""
+    return (function(x + direction / 1024) - function(x)) * 1024
+
+
+def distinct(channels=2):
+    """An input whose winners no small step changes, and a direction."""
+    rng = np.random.default_rng(1)
+    x = rng.permutation(112 * channels).reshape(2, 7, 8, channels) / 32
+    return x.astype("float32"), rng.choice([-1, 1], x.shape).astype("float32")

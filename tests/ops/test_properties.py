@@ -9,17 +9,8 @@ from hypothesis import strategies as st
 
 import keras_pooling as kp
 from tests import reference
-from tests.helpers import assert_close, assert_same, gradient, run
+from tests.helpers import assert_close, assert_same, run, small_numbers, with_gradient
 from tests.strategies import layouts, modes, pools, seeds, to_layout
-
-
-def small_numbers(rng, shape):
-    """Whole numbers, so that there are many ties and sums are exact."""
-    return rng.integers(-3, 4, shape).astype("float32")
-
-
-def with_gradient(function):
-    return lambda x, g: (function(x), gradient(function, x, g))
 
 
 @given(pools(), st.booleans(), st.sampled_from([0, 0.2, 0.9]), layouts, modes, seeds)
@@ -76,8 +67,9 @@ def test_unpooling_by_any_indices(case, layout, mode, rng):
 
 
 def check_linear(function, matrices, layout, mode, rng):
-    x = small_numbers(rng, (2, *[m.shape[1] for m in matrices], 2))
-    g = small_numbers(rng, (2, *[m.shape[0] for m in matrices], 2))
+    channels = rng.choice([1, 2, 8, 16, 32])
+    x = small_numbers(rng, (2, *[m.shape[1] for m in matrices], channels))
+    g = small_numbers(rng, (2, *[m.shape[0] for m in matrices], channels))
     y, back = run(mode, function, to_layout(x, layout), to_layout(g, layout))
     assert_close(y, to_layout(reference.apply(matrices, x), layout), 1e-4)
     transposed = [m.T for m in matrices]

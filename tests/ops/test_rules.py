@@ -14,9 +14,7 @@ from tests.helpers import (
     assert_close,
     assert_same,
     gradient,
-    needs,
     noise,
-    only,
     plain,
     run,
     single,
@@ -137,53 +135,13 @@ def test_second_derivatives(function, mode):
     v = np.sign(noise(1, 8, 8, 1)) / 4  # Too small to change a winner.
     moved = function(tensor(x + v)) - function(tensor(x))
     expected = gradient(function, tensor(x), moved)
-    for _ in range(3 if mode == "eager" else 1):  # Until eager calls are compiled.
-        assert_close(run(mode, hessian_times, x, v), array(expected), 1e-4)
-
-
-@only("tensorflow")
-def test_nested_graphs_do_not_share_indices():
-    tf = needs("tensorflow")
-
-    @tf.function
-    def inner(x):
-        return kp.ops.max_pool(x, return_indices=True)[1]
-
-    @tf.function
-    def outer(x):
-        return kp.ops.max_pool(x, return_indices=True)[1], inner(-x)
-
-    assert [plain(y) for y in outer(tensor(single([1, 2])))] == [[1], [0]]
-
-
-@only("tensorflow")
-def test_variables_and_tensors_take_turns():
-    x = single([1, 5, 3])
-    for source in [needs("tensorflow").Variable(x)] * 5 + [x]:
-        assert plain(kp.ops.max_pool(source, 3)) == [5]
+    assert_close(run(mode, hessian_times, x, v), array(expected), 1e-4)
 
 
 def test_a_long_repeated_edge_has_a_cheap_gradient():
     layer, reference = kp.MatchSize(), tensor(np.zeros((1, 200_000, 1), "float32"))
     back = gradient(lambda x: layer([x, reference]), tensor(noise(1, 100_000, 1)))
     assert plain(back) == [1] * 99_999 + [100_001]
-
-
-@only("tensorflow")
-def test_eager_calls_give_the_same_once_they_are_compiled():
-    x = noise(2, 7, 9, 3)
-    x[0, 1, 1, 0] = np.nan
-    results = [
-        array(
-            (
-                _round_trip(tensor(x), 3),
-                gradient(lambda x: _round_trip(x, 3), tensor(x)),
-            )
-        )
-        for _ in range(6)
-    ]
-    assert_same(results[-1][0], results[0][0])
-    assert_same(results[-1][1], results[0][1])
 
 
 @pytest.mark.parametrize("size", [3, 40])

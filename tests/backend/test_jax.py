@@ -1,0 +1,46 @@
+"""JAX's own transformations."""
+
+import numpy as np
+import pytest
+
+import keras_pooling as kp
+from tests import zoo
+from tests.helpers import assert_close, assert_same, needs, noise, only, python, single
+
+pytestmark = only("jax")
+functions = pytest.mark.parametrize(
+    "function", zoo.FUNCTIONS.values(), ids=zoo.FUNCTIONS
+)
+
+
+@functions
+def test_jit_vmap_and_grad(function):
+    jax, x = needs("jax"), noise(3, 2, 7, 8, 2)
+    slope = jax.jit(jax.grad(lambda x: (function(x) ** 2).sum()))
+    expected = [slope(part) for part in x]
+    assert_close(jax.jit(jax.vmap(slope))(x), expected, 1e-4)
+    mapped = jax.grad(lambda x: (jax.vmap(function)(x) ** 2).sum())
+    assert_close(jax.jit(mapped)(x), expected, 1e-4)
+
+
+@functions
+def test_forward_mode(function):
+    jax, (x, direction) = needs("jax"), zoo.distinct()
+    _, tangent = jax.jvp(jax.checkpoint(function), [x], [direction])
+    assert_close(tangent, zoo.slope(function, x, direction), 1e-2)
+
+
+def test_a_hessian():
+    def loss(x):
+        return (kp.ops.nn_upsample(zoo.round_trip(x)) ** 2).sum()
+
+    hessian = needs("jax").hessian(loss)(single([[1, 2], [4, 3]]))
+    assert_same(hessian.reshape(4, 4), np.diag([0, 0, 8, 0]).astype("float32"))
+
+
+def test_a_sharded_batch_needs_no_communication():
+    assert python("-m", "tests.backend.meshes").split() == [
+        "Explicit",
+        "Auto",
+        "Manual",
+    ]

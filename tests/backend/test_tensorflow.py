@@ -1,0 +1,232 @@
+"""TensorFlow's own tools, and the versions that a graph holds for each device."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.python.framework import kernels
+
+import keras_pooling as kp
+from keras_pooling import plan
+from tests import zoo
+from tests.helpers import (
+    BACKEND,
+    array,
+    assert_close,
+    assert_same,
+    gradient,
+    noise,
+    only,
+    plain,
+    run,
+    single,
+    tensor,
+)
+
+pytestmark = only("tensorflow")
+if BACKEND == "tensorflow":
+    from keras_pooling.backend import tensorflow_graphs as graphs
+
+functions = pytest.mark.parametrize(
+    "function", zoo.FUNCTIONS.values(), ids=zoo.FUNCTIONS
+)
+ODD = single([[1, np.nan, -np.inf, -np.inf], [2, 3, -np.inf, -np.inf]])
+ODD_POOLED = single([[np.nan, -np.inf]])
+NO_DATA = "IdentityN", "Range", "Fill"  # These read no cell of a tensor.
+
+
+@functions
+@pytest.mark.parametrize("mode", ["eager", "graph", "xla", "around a graph"])
+def test_forward_mode(function, mode):
+    if mode == "around a graph":
+        free = tf.TensorSpec((None, None, None, 2))
+        function, mode = tf.function(function, [free]), "eager"
+
+    def tangent(x, direction):
+        with tf.autodiff.ForwardAccumulator(x, direction) as accumulator:
+            y = function(x)
+        return accumulator.jvp(y)
+
+    x, direction = zoo.distinct()
+    assert_close(
+        run(mode, tangent, x, direction), array(zoo.slope(function, x, direction)), 1e-2
+    )
+
+
+def test_a_hessian():
+    x = tensor(single([[1, 2], [4, 3]]))
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        slope = gradient(lambda x: kp.ops.nn_upsample(zoo.round_trip(x)) ** 2, x)
+    assert_same(
+        tf.reshape(tape.jacobian(slope, x), (4, 4)),
+        np.diag([0, 0, 8, 0]).astype("float32"),
+    )
+
+
+@functions
+def test_vectorized_map(function):
+    def slope(x):
+        return gradient(lambda x: function(x) ** 2, x)
+
+    x = tensor(noise(3, 2, 7, 8, 2))
+    expected = [array(slope(part)) for part in x]
+    assert_close(tf.vectorized_map(slope, x), expected, 1e-4)
+    assert_close(
+        gradient(lambda x: tf.vectorized_map(function, x) ** 2, x), expected, 1e-4
+    )
+
+
+def test_check_numerics_passes_finite_input_and_leaves_no_trace():
+    def predictions(x):
+        stack = [kp.MaxPooling2D(), kp.MaxUnpooling2D(), kp.MinPooling2D(3, 1, "same")]
+        model = keras.Sequential(
+            [keras.Input(x.shape[1:]), *stack, kp.FilteredUpsample()]
+        )
+        return model.predict(x, verbose=0), run(
+            "unknown", lambda x: gradient(model, x), x
+        )
+
+    x = noise(*ODD.shape)
+    tf.debugging.enable_check_numerics()
+    try:
+        checked = predictions(x)
+    finally:
+        tf.debugging.disable_check_numerics()
+    for y, wanted in zip(checked, predictions(x), strict=True):
+        assert_close(y, wanted)
+    assert np.isnan(predictions(ODD)[0]).any()
+
+
+def test_a_data_pipeline_keeps_the_rules():
+    (y,) = tf.data.Dataset.from_tensors(ODD).map(kp.MaxPooling2D())
+    assert_same(y, ODD_POOLED)
+    assert_same(tf.vectorized_map(kp.ops.max_pool, ODD[None])[0], ODD_POOLED)
+
+
+@pytest.mark.parametrize(
+    "option", [{"implementation_selector": False}, {"disable_meta_optimizer": True}]
+)
+def test_the_rules_hold_without_grappler(option):
+    tf.config.optimizer.set_experimental_options(option)
+    try:
+        assert_same(run("graph", kp.ops.max_pool, ODD), ODD_POOLED)
+    finally:
+        tf.config.optimizer.set_experimental_options(
+            {k: not v for k, v in option.items()}
+        )
+
+
+def test_a_saved_model_keeps_the_rules_and_the_gradients(tmp_path):
+    stack = [kp.MaxPooling2D(), kp.MaxUnpooling2D(), kp.BlurPool(1, 1)]
+    model = keras.Sequential([keras.Input((None, None, 1)), *stack])
+    model.export(tmp_path, verbose=False)
+    loaded = [tf.saved_model.load(tmp_path) for _ in range(2)]
+    assert_same(
+        run("graph", lambda x: loaded[1].serve(loaded[0].serve(x)), ODD),
+        array(model(model(ODD))),
+    )
+    x = tensor(single([[1, 1, 5], [1, 0, 5]]))
+    assert plain(gradient(loaded[0].serve, x)) == [[1, 0, 0], [0, 0, 0]]
+
+
+def test_nested_graphs_do_not_share_indices():
+    @tf.function
+    def inner(x):
+        return kp.ops.max_pool(x, return_indices=True)[1]
+
+    @tf.function
+    def outer(x):
+        return kp.ops.max_pool(x, return_indices=True)[1], inner(-x)
+
+    assert [plain(y) for y in outer(tensor(single([1, 2])))] == [[1], [0]]
+
+
+def test_eager_calls_compile_late_and_few_shapes(monkeypatch):
+    monkeypatch.setattr(graphs, "_compiled", {})
+    for source in [tf.Variable(ODD), ODD] * 40:
+        assert_same(kp.ops.max_pool(source), ODD_POOLED)
+        back = gradient(zoo.round_trip, tensor(ODD))
+        assert plain(back) == [[0, 1, 1, 0], [0, 0, 0, 0]]
+    assert len(graphs._compiled) == 5  # Four passes, and `place` for the gradient.
+    monkeypatch.setattr(plan, "MAX_COMPILED", 5)
+    for _ in range(80):
+        assert plain(kp.ops.max_pool(single([1, 2, 3]))) == [2]
+    assert len(graphs._compiled) == 5
+
+
+def operations_on_a_gpu(graph):
+    """The operations that Grappler leaves for a GPU, in any function called."""
+    library = {f.signature.name: f for f in graph.as_graph_def().library.function}
+    for operation in graph.get_operations():
+        if "PartitionedCall" not in operation.type:
+            yield operation
+            continue
+        name = operation.get_attr("f").name
+        job = library[name].attr["api_implements"].s
+        for other, function in library.items():
+            marks = (
+                function.attr["api_implements"].s,
+                function.attr["api_preferred_device"].s,
+            )
+            name = other if job and marks == (job, b"GPU") else name
+        assert not library[name].attr["_XlaMustCompile"].b
+        yield from operations_on_a_gpu(graph._get_function(name).graph)
+
+
+def has_gpu_kernel(operation):
+    for kernel in kernels.get_registered_kernels_for_op(operation.type).kernel:
+        fits = all(
+            operation.get_attr(rule.name).as_datatype_enum
+            in rule.allowed_values.list.type
+            for rule in kernel.constraint
+        )
+        data = {operation.op_def.input_arg[0].name, operation.op_def.output_arg[0].name}
+        if (
+            kernel.device_type in ("GPU", "DEFAULT")
+            and fits
+            and not data & set(kernel.host_memory_arg)
+        ):
+            return True
+    return False
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size", "training"),
+    [
+        ("float32", (7, 8), False),
+        ("float32", (None, None), True),
+        ("float16", (7, 8), True),
+        ("uint8", (None, None), False),
+    ],
+)
+def test_a_gpu_gets_plain_operations_that_it_has_kernels_for(dtype, size, training):
+    if not tf.test.is_built_with_cuda():
+        pytest.skip("this build of TensorFlow lists no GPU kernels")
+
+    def everything(x):
+        moved = [zoo.round_trip(x, *window) for window in ((2,), (3, 2), (6, 1))]
+        moved += [kp.ops.nn_upsample(x), kp.ops.bed_of_nails(x)]
+        return [*moved, zoo.chain(x)] if x.dtype.is_floating else moved
+
+    def step(x):
+        if not training:
+            return everything(x)
+        return gradient(lambda x: sum(map(tf.reduce_sum, everything(x))), x)
+
+    graph = (
+        tf.function(step)
+        .get_concrete_function(tf.TensorSpec((5, *size, 11), dtype))
+        .graph
+    )
+    checked = set()
+    for operation in operations_on_a_gpu(graph):
+        assert "_XlaCompile" not in operation.node_def.attr
+        shapes = [x.shape for x in operation.outputs if x.shape.rank]
+        # Tables of positions have neither the batch nor the channels.
+        full = any(shape[0] == 5 or shape[-1] == 11 for shape in shapes)
+        if full and operation.inputs and operation.type not in NO_DATA:
+            assert has_gpu_kernel(operation), operation.node_def
+            checked.add(operation.type)
+    assert {"GatherV2", "Equal", "Maximum"} <= checked
+    assert "MaxPool" not in checked

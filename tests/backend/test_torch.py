@@ -1,0 +1,108 @@
+"""PyTorch's own transformations, and what would stall a GPU."""
+
+import keras
+import numpy as np
+import pytest
+
+import keras_pooling as kp
+from tests import zoo
+from tests.helpers import (
+    array,
+    assert_close,
+    assert_same,
+    gradient,
+    needs,
+    noise,
+    only,
+    single,
+    tensor,
+)
+
+pytestmark = only("torch")
+functions = pytest.mark.parametrize(
+    "function", zoo.FUNCTIONS.values(), ids=zoo.FUNCTIONS
+)
+
+
+def test_compile():
+    compiled = needs("torch").compile(zoo.chain, fullgraph=True)
+    x = tensor(noise(2, 7, 8, 8))
+    assert_close(compiled(x), array(zoo.chain(x)))
+    assert_close(gradient(compiled, x), array(gradient(zoo.chain, x)))
+
+
+def test_compile_at_changing_sizes():
+    def function(x):
+        values, indices = kp.ops.max_pool(x, 3, 2, "same", return_indices=True)
+        y = kp.ops.max_unpool(values, indices, 3, 2, "same", like=x)
+        return kp.ops.blur_pool(kp.ops.nn_upsample(y))
+
+    compiled = needs("torch").compile(function, backend="aot_eager")
+    for shape in ((2, 7, 8, 2), (3, 10, 9, 2), (4, 12, 12, 2)):
+        x = tensor(noise(*shape))
+        assert_close(compiled(x), array(function(x)))
+
+
+@functions
+@pytest.mark.parametrize("channels", [2, 8])
+def test_gradients_for_each_sample(function, channels):
+    func, x = needs("torch").func, tensor(noise(3, 2, 7, 8, channels))
+    expected = [array(gradient(lambda x: function(x) ** 2, part)) for part in x]
+    assert_close(
+        func.vmap(func.grad(lambda x: (function(x) ** 2).sum()))(x), expected, 1e-4
+    )
+
+
+@functions
+@pytest.mark.parametrize("channels", [2, 8])
+def test_forward_mode(function, channels):
+    x, direction = map(tensor, zoo.distinct(channels))
+    _, tangent = needs("torch").func.jvp(function, (x,), (direction,))
+    assert_close(tangent, array(zoo.slope(function, x, direction)), 2e-2)
+
+
+def test_a_hessian():
+    def loss(x):
+        return (kp.ops.nn_upsample(zoo.round_trip(x)) ** 2).sum()
+
+    hessian = needs("torch").func.hessian(loss)(tensor(single([[1, 2], [4, 3]])))
+    assert_same(hessian.reshape(4, 4), np.diag([0, 0, 8, 0]).astype("float32"))
+
+
+def test_a_forward_pass_reads_no_value_and_sends_no_table_twice():
+    torch, seen = needs("torch"), set()
+
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function.__name__ != "as_tensor" or not torch.is_tensor(args[0]):
+                seen.add(function.__name__)
+            return function(*args, **(kwargs or {}))
+
+    model, x = zoo.every_layer(), tensor(noise(2, 7, 8, 8))
+    inputs = [tensor(a) for a in zoo.inputs(2)]
+
+    def forward():
+        return model(inputs), [function(x) for function in zoo.FUNCTIONS.values()]
+
+    with torch.inference_mode():  # The tables from here must serve training too.
+        forward()
+    x.requires_grad_()
+    with Watch():
+        forward()
+    assert "gather" in seen
+    reads = {"item", "tolist", "numpy", "cpu", "__bool__", "__int__", "__index__"}
+    assert not seen & {*reads, "tensor", "as_tensor", "new_tensor", "from_numpy"}
+
+
+def test_indices_are_checked_once_they_have_been_changed():
+    x = single([1, 2, 3, 4, 5])
+    values, indices = kp.ops.max_pool(x, 2, 2, "same", return_indices=True)
+    indices += 1
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        kp.ops.max_unpool(values, indices, 2, 2, "same", like=x)
+
+
+def test_a_volume_of_minus_infinity_sends_its_gradient_to_first_cells():
+    x = tensor(np.full((1, 4, 4, 4, 16), -np.inf, "float32"))
+    expected = array(kp.ops.bed_of_nails(keras.ops.ones((1, 2, 2, 2, 16))))
+    assert_same(gradient(kp.ops.max_pool, x), expected)

@@ -1,0 +1,194 @@
+"""Every legal plan, on every target of the backend, against the plain loops."""
+
+import itertools
+from functools import partial
+
+import numpy as np
+import pytest
+
+import keras_pooling as kp
+from keras_pooling import plan
+from keras_pooling.backend import backend
+from keras_pooling.ops import filters, pooling, unpooling, upsampling
+from tests import reference
+from tests.helpers import (
+    BACKEND,
+    assert_close,
+    assert_same,
+    run,
+    small_numbers,
+    with_gradient,
+)
+from tests.strategies import to_layout
+
+if BACKEND == "tensorflow":
+    from keras_pooling.backend import tensorflow_graphs as on
+
+    TARGETS = {
+        "cpu": (on.CPU, "eager"),
+        "cpu, free": (on.CPU, "unknown"),
+        "device": (on.DEVICE, "eager"),
+        "export": (on.EXPORT, "eager"),
+        "xla": (on.XLA_CPU, "xla"),
+        "xla device, free": (on.XLA_DEVICE, "unknown_xla"),
+    }
+elif BACKEND == "jax":
+    from keras_pooling.backend import on_jax as on
+
+    TARGETS = {"cpu": (on.CPU, "xla"), "device": (on.DEVICE, "xla")}
+else:
+    from keras_pooling.backend import on_torch as on
+
+    TARGETS = {"own": (on.TARGET, "eager"), "export": (on.EXPORT, "eager")}
+
+PLANNERS = [name for name, value in vars(plan).items() if hasattr(value, "cache_info")]
+LAST, FIRST = "channels_last", "channels_first"
+
+
+def forget_traces():
+    compiled = [pooling.run_pooling, unpooling.run_unpooling, filters.run_filtering]
+    for function in [*compiled, upsampling.run_upsampling] * (BACKEND == "jax"):
+        function.clear_cache()
+
+
+@pytest.fixture(params=TARGETS)
+def routes(request, monkeypatch):
+    """Yields a function's results, with each planner's first plan, its second, ..."""
+    target, mode = TARGETS[request.param]
+    monkeypatch.setattr(type(backend), "target", lambda *_: target)
+    if BACKEND == "tensorflow":
+        monkeypatch.setattr(on, "target", lambda *_: target)
+    planners = {name: getattr(plan, name).__wrapped__ for name in PLANNERS}
+
+    def results(function, layout, *arrays):
+        counts = set()
+
+        def forced(planner, turn, job, target):
+            plans = planner(job, target)
+            counts.add(len(plans))
+            return plans[turn % len(plans) :] + plans[: turn % len(plans)]
+
+        for turn in itertools.count():
+            if turn >= max(counts, default=1):
+                return
+            for name, planner in planners.items():
+                monkeypatch.setattr(plan, name, partial(forced, planner, turn))
+            forget_traces()
+            found = run(mode, function, *[to_layout(a, layout) for a in arrays])
+            yield [np.moveaxis(y, 1, -1) if layout == FIRST else y for y in found]
+
+    results.exported = target.exported
+    yield results
+    forget_traces()
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "stride", "padding", "dilation", "layout", "largest"),
+    [
+        ((1, 5, 4, 24), 2, 2, "valid", 1, LAST, True),
+        ((2, 4, 4, 23), 2, 2, "valid", 1, LAST, False),
+        ((1, 5, 6, 16), 3, 2, "same", 1, LAST, False),
+        ((1, 5, 5, 15), 3, 1, ((1, 2), (0, 1)), 1, LAST, True),
+        ((2, 9, 2), 3, 2, ((2, 1),), 2, FIRST, False),
+        ((1, 40, 1), 20, 3, "same", 1, LAST, True),
+        ((1, 4, 3, 5, 2), 2, 2, "same", 1, FIRST, True),
+    ],
+)
+def test_pooling(routes, shape, size, stride, padding, dilation, layout, largest):
+    rng, rank = np.random.default_rng(0), len(shape) - 2
+    geometry = {
+        "pool_size": (size,) * rank,
+        "strides": (stride,) * rank,
+        "padding": padding,
+        "dilation_rate": (dilation,) * rank,
+        "ceil_mode": False,
+    }
+    # Guarded kernels run on the finite input, and give way on the other.
+    finite = small_numbers(rng, shape)
+    odd = finite + rng.choice(
+        [0, np.nan, np.inf, -np.inf], shape, p=[0.3, 0.05, 0.25, 0.4]
+    )
+    odd = finite if routes.exported else odd.astype("float32")
+    values, indices = reference.pool(finite, largest, **geometry)
+    g, h = small_numbers(rng, values.shape), small_numbers(rng, shape)
+    pool = partial(
+        kp.ops.max_pool if largest else kp.ops.min_pool, data_format=layout, **geometry
+    )
+
+    def everything(x, g, h):
+        indices = pool(x, return_indices=True)[1]
+        unpool = partial(
+            kp.ops.max_unpool, indices=indices, like=x, data_format=layout, **geometry
+        )
+        return indices, *with_gradient(pool)(x, g), *with_gradient(unpool)(g, h)
+
+    expected = []
+    for x in (finite, odd):
+        values, indices = reference.pool(x, largest, **geometry)
+        unpooled = partial(reference.unpool, g, indices, shape[1:-1], **geometry)
+        back = reference.unpool_gradient(h, indices, **geometry)
+        expected += [indices, values, unpooled(add=True), unpooled(), back]
+
+    def both(finite, odd, g, h):
+        return *everything(finite, g, h), *everything(odd, g, h)
+
+    for results in routes(both, layout, finite, odd, g, h):
+        for y, wanted in zip(results, expected, strict=True):
+            assert_same(y, wanted)
+
+
+def check_linear(routes, function, matrices, channels, layout):
+    rng = np.random.default_rng(0)
+    x, g = (
+        small_numbers(rng, (2, *[m.shape[side] for m in matrices], channels))
+        for side in (1, 0)
+    )
+    for y, back in routes(function, layout, x, g):
+        assert_close(y, reference.apply(matrices, x), 1e-4)
+        assert_close(back, reference.apply([m.T for m in matrices], g), 1e-4)
+
+
+@pytest.mark.parametrize("repeat", [True, False])
+@pytest.mark.parametrize(
+    ("lengths", "size", "padding", "channels", "layout"),
+    [
+        ((6, 4), 2, None, 16, LAST),
+        ((5, 7, 3), 2, "valid", 7, LAST),
+        ((7, 5), 3, "same", 8, FIRST),
+    ],
+)
+def test_blocks(routes, repeat, lengths, size, padding, channels, layout):
+    counts = [-(-n // size) if padding == "same" else n // size for n in lengths]
+    matrices = [
+        reference.block_matrix(count, n, size, padding, repeat)
+        for count, n in zip(counts, lengths, strict=True)
+    ]
+    upsample = kp.ops.nn_upsample if repeat else kp.ops.bed_of_nails
+
+    def function(x, g):
+        given = {"padding": padding, "like": g} if padding else {}
+        return with_gradient(partial(upsample, size=size, data_format=layout, **given))(
+            x, g
+        )
+
+    check_linear(routes, function, matrices, channels, layout)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "up", "kernel", "boundary", "channels", "layout"),
+    [
+        ((3, 4), True, "linear", "normalize", 32, LAST),
+        ((3, 2), True, "linear", "normalize", 7, FIRST),
+        ((7, 6), False, "cubic", "normalize", 8, LAST),
+        ((5, 1), False, [1, 2, 1], "reflect", 16, LAST),
+        ((9,), False, [1, 2, 3, 1], "normalize", 15, FIRST),
+        ((2, 3, 2), True, [1, 3, 2], "reflect", 1, LAST),
+    ],
+)
+def test_filters(routes, lengths, up, kernel, boundary, channels, layout):
+    matrices = [reference.filter_matrix(n, 2, kernel, boundary, up) for n in lengths]
+    resample = kp.ops.filtered_upsample if up else kp.ops.decimate
+    function = with_gradient(
+        lambda x: resample(x, 2, kernel, boundary, data_format=layout)
+    )
+    check_linear(routes, function, matrices, channels, layout)
