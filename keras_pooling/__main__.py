@@ -78,7 +78,7 @@ def _train() -> None:
         keras.losses.SparseCategoricalCrossentropy(from_logits=True),
         metrics=["accuracy"],
     )
-    model.fit(*datasets.scenes(1024, 27, seed=0), batch_size=16, epochs=5)
+    model.fit(*datasets.scenes(1024, 27, seed=0), batch_size=16, epochs=6)
     images, labels = datasets.scenes(256, 27, seed=1)
     _, accuracy = model.evaluate(images, labels, verbose=0)
     print(f"\nHeld-out pixel accuracy: {accuracy:.3f}")

@@ -12,12 +12,15 @@ from tests.helpers import (
     array,
     assert_close,
     assert_same,
+    gradient,
     noise,
     only,
     python,
     run,
+    tensor,
 )
-from tests.zoo import chain
+from tests.strategies import to_layout
+from tests.zoo import chain, round_trip
 
 
 @pytest.mark.parametrize("mode", MODES[:2])
@@ -43,6 +46,27 @@ def test_variables_are_inputs(mode):
     results = run(mode, lambda _: everything(variable, kept), x)
     for y, wanted in zip(results, everything(x, [values, indices]), strict=True):
         assert_close(y, array(wanted))
+
+
+@only("tensorflow", "jax")
+@pytest.mark.parametrize("layout", ["channels_last", "channels_first"])
+def test_xla_folds_constant_inputs_rightly(layout):
+    keras.config.set_image_data_format(layout)
+
+    def everything(_):
+        results = []
+        for shape, window in (((2, 7, 8, 24), (2,)), ((2, 5, 4, 5, 3), (3, 2))):
+            x = to_layout(noise(*shape), layout)
+            found = pooled.get(shape) or array(kp.ops.max_pool(x, *window, **both))
+            pooled[shape] = found
+            results += [kp.ops.max_unpool(*found, *window, like=x)]
+            results += [gradient(lambda x, w=window: round_trip(x, *w), tensor(x), x)]
+        return results
+
+    pooled, both = {}, {"return_indices": True}
+    expected = array(everything(None))
+    for y, wanted in zip(run("xla", everything, noise(1)), expected, strict=True):
+        assert_close(y, wanted)
 
 
 @pytest.mark.parametrize("mode", MODES)

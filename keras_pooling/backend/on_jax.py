@@ -79,7 +79,10 @@ class Jax(Backend):
     where = staticmethod(jnp.where)
     reshape = staticmethod(jnp.reshape)
     take = staticmethod(lambda x, index, dim: jnp.take(x, index, axis=dim, mode="clip"))
-    bitcast = staticmethod(jax.lax.bitcast_convert_type)
+
+    def bitcast(self, x: Tensor, dtype: str) -> Tensor:
+        # Folding this for a constant, XLA shuffles the cells that a gather gave.
+        return jax.lax.bitcast_convert_type(jax.lax.optimization_barrier(x), dtype)
 
     def target(self, x: Tensor) -> Target:
         return CPU if jax.default_backend() == "cpu" else DEVICE

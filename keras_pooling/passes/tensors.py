@@ -1,8 +1,6 @@
 """Small tools that all the passes share."""
 
-import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -101,8 +99,9 @@ def folded(x: Tensor, axes: Sequence[Axis], reduce: Callable[..., Tensor]) -> Te
     """Reduces each run of `stride` cells, along axes that have `outputs` of them."""
     shape = shape_of(x)
     for axis in axes:
+        front, back = shape[: axis.dim], shape[axis.dim + 1 :]
         if axis.stride > 1:
-            inner = functools.reduce(operator.mul, shape[axis.dim + 1 :] or [1])
-            x = reduce(backend.reshape(x, (-1, axis.stride, inner)), 1)
-    sizes = [axis.outputs for axis in axes]
-    return backend.reshape(x, with_sizes(shape, axes[0].dim, sizes))
+            runs = *front, axis.outputs, axis.stride, *back
+            x = reduce(backend.reshape(x, runs), axis.dim + 1)
+        shape = *front, axis.outputs, *back
+    return x
