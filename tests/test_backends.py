@@ -33,13 +33,13 @@ def test_variables_are_inputs(mode):
         for a in array([values, indices])
     ]
     layers = [kp.MinPooling2D(), kp.NNUpsample(), kp.BedOfNails(), kp.BlurPool()]
+    unpool, match = kp.MaxUnpooling2D(2), kp.MatchSize()
 
     def everything(x, pair):
-        unpooled = kp.MaxUnpooling2D(2)(pair, like=x)
         return [
             chain(x),
-            unpooled,
-            kp.MatchSize()([pair[0], x]),
+            unpool(pair, like=x),
+            match([pair[0], x]),
             *[f(x) for f in layers],
         ]
 

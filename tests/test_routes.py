@@ -39,7 +39,7 @@ elif BACKEND == "jax":
 else:
     from keras_pooling.backend import on_torch as on
 
-    TARGETS = {"own": (on.TARGET, "eager"), "export": (on.EXPORT, "eager")}
+    TARGETS = {"own": (on.EAGER, "eager"), "export": (on.EXPORT, "eager")}
 
 PLANNERS = [name for name, value in vars(plan).items() if hasattr(value, "cache_info")]
 LAST, FIRST = "channels_last", "channels_first"

@@ -19,9 +19,11 @@ from keras_pooling.jobs import Filters, Job, Line, Windows
 from keras_pooling.kernels import Filter
 from keras_pooling.plan import Plan, Planner, Route, Target
 
-_KERNELS = Route.POOL_WITH_INDICES, Route.NEAREST, Route.LINEAR
-TARGET = Target((*_KERNELS, Route.DEPTHWISE, Route.MIRROR), autograd=True)
-EXPORT = Target(_KERNELS, autograd=True, exported=True)
+_KERNELS = Route.POOL_WITH_INDICES, Route.NEAREST
+# `torch.compile` rewrites linear resizing with differences, which lose infinity.
+COMPILED = Target((*_KERNELS, Route.DEPTHWISE, Route.MIRROR), autograd=True)
+EAGER = Target((*COMPILED.kernels, Route.LINEAR), autograd=True)
+EXPORT = Target((*_KERNELS, Route.LINEAR), autograd=True, exported=True)
 
 _KEEP = Filter(((1.0,),), 1, 0, 0)
 _TABLE_BYTES = 2**26  # The most to keep on devices.
@@ -145,7 +147,9 @@ class Torch(Backend):
         return x.index_select(dim, self.constant(index, "int64", x))
 
     def target(self, x: Tensor) -> Target:
-        return EXPORT if torch.onnx.is_in_onnx_export() else TARGET
+        if torch.onnx.is_in_onnx_export():
+            return EXPORT
+        return COMPILED if _tracing() else EAGER
 
     def plan(self, planner: Planner, job: Job, x: Tensor) -> Plan:
         if _tracing():  # Traced sizes must not stay in a cache.
