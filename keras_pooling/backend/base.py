@@ -175,16 +175,16 @@ class Backend:
             outer, inner = math.prod(shape[:dim]), math.prod(shape[dim + 1 :])
             x = self.reshape(x, (outer, length, inner, 1))
             x = self.pad(x, ((0, 0), (fir.before, fir.width + 1), (0, 0), (0, 0)))
-            starts = (fir.shift + size - 1) // len(fir.phases) * fir.step
+            last = (fir.shift + size - 1) // len(fir.phases)
             # Without the reshape, LiteRT's converter forgets that there is one channel.
-            size_in = starts + fir.width
+            size_in = last * fir.step + fir.width
             x = self.reshape(
                 self.crop(x, 1, [0], [size_in]), (outer, size_in, inner, 1)
             )
             taps = self.constant(np.array(fir.phases).T[:, None, None], x.dtype, x)
             x = ops.conv(x, taps, (fir.step, 1), data_format="channels_last")
             x = ops.stack(ops.unstack(x, axis=3), axis=2)  # The phases interleave.
-            x = self.reshape(x, (outer, self.shape(x)[1] * len(fir.phases), inner))
+            x = self.reshape(x, (outer, (last + 1) * len(fir.phases), inner))
             x = self.crop(x, 1, [fir.shift], [size])
             x = self.reshape(x, (*shape[:dim], size, *shape[dim + 1 :]))
         return x

@@ -240,7 +240,10 @@ class TensorFlow(Backend):
         def convolve(x: Tensor) -> Tensor:
             kernel = np.tile(np.outer(rows, columns)[..., None, None], (x.shape[-1], 1))
             kernel = self.constant(kernel, x.dtype, x)
-            return tf.nn.depthwise_conv2d(x, kernel, [1, step, step, 1], "VALID")
+            y = tf.nn.depthwise_conv2d(x, kernel, [1, step, step, 1], "VALID")
+            # With oneDNN, an empty batch comes out in the shape of the input.
+            sizes = [1, *[line.outputs for line in lines]][-2:]
+            return tf.reshape(y, (self.shape(x)[0], *sizes, x.shape[-1]))
 
         return _as_image(convolve, lines, x if padded else self.pad(x, pads))
 

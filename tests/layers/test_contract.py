@@ -8,7 +8,16 @@ import pytest
 from keras import layers, ops
 
 import keras_pooling as kp
-from tests.helpers import BACKEND, array, assert_close, assert_same, noise, tensor
+from tests import zoo
+from tests.helpers import (
+    BACKEND,
+    array,
+    assert_close,
+    assert_same,
+    gradient,
+    noise,
+    tensor,
+)
 
 # For each layer: its spatial axes, and arguments that are not the defaults.
 POOL = {
@@ -87,6 +96,15 @@ def test_channels_first(name):
         y = call(first, np.moveaxis(x, -1, 1))
         expected = np.moveaxis(array(call(layer, x)), -1, 1)
     assert_close(y, expected)
+
+
+def test_an_empty_batch_in_each_kernel():
+    x = noise(0, 9, 8, 32)
+    assert tuple(kp.ops.decimate(x, 2, np.hanning(41)).shape) == (0, 5, 4, 32)
+    assert tuple(kp.ops.decimate(x).shape) == (0, 5, 4, 32)
+    assert tuple(kp.ops.filtered_upsample(x).shape) == (0, 18, 16, 32)
+    assert tuple(kp.ops.max_pool(x, 3, 2).shape) == (0, 4, 3, 32)
+    assert tuple(gradient(zoo.chain, tensor(x[:, :7])).shape) == (0, 7, 8, 32)
 
 
 @every_layer
