@@ -139,6 +139,10 @@ class Backend:
         """The smaller of two sizes that are not both known."""
         return ops.minimum(a, b)
 
+    def best(self, largest: bool, x: Tensor, dims: Any, keep: bool = False) -> Tensor:
+        """The largest or smallest value along those axes."""
+        return (ops.max if largest else ops.min)(x, dims, keepdims=keep)
+
     def pad(self, x: Tensor, pads: Sequence[tuple[Size, Size]]) -> Tensor:
         """`x` with zeros before and after each axis."""
         raise NotImplementedError

@@ -140,6 +140,10 @@ class TensorFlow(Backend):
         sizes = zip(x.shape, tf.unstack(tf.shape(x)), strict=True)  # Quick to trace.
         return tuple(free if size is None else size for size, free in sizes)
 
+    def best(self, largest: bool, x: Tensor, dims: Any, keep: bool = False) -> Tensor:
+        # Keras's version refuses an empty batch.
+        return (tf.reduce_max if largest else tf.reduce_min)(x, dims, keep)
+
     def pad(self, x: Tensor, pads: Sequence[tuple[Size, Size]]) -> Tensor:
         return tf.pad(x, pads)
 

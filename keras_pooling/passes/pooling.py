@@ -1,6 +1,6 @@
 """The passes that pooling, unpooling and their derivatives are made of."""
 
-from keras import ops
+import functools
 
 from keras_pooling.backend import Tensor, backend
 from keras_pooling.jobs import Windows
@@ -22,7 +22,7 @@ def extreme(plan: Plan, job: Windows, x: Tensor) -> Tensor:
     if not job.covers:
         sizes = [axis.outputs * axis.size for axis in job.axes]
         x = backend.crop(x, job.axes[0].dim, [0] * len(sizes), sizes)
-    reduce = ops.max if job.largest else ops.min
+    reduce = functools.partial(backend.best, job.largest)
     return cast(folded(cast(x, plan.style.work), job.axes, reduce), job.dtype)
 
 

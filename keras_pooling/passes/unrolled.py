@@ -139,7 +139,7 @@ def _extreme(style: Style, largest: bool, x: Tensor, stage: _Stage) -> Tensor:
     for terms in stage:
         if terms[0].place is not None:
             places = ops.stack([term.place for term in terms])
-            reduce = functools.partial(ops.max if largest else ops.min, axis=1)
+            reduce = functools.partial(backend.best, largest, dims=1)
             x = across(x, terms[0].dim, places, reduce)
     return x
 
