@@ -1,5 +1,6 @@
 """Whole models, against the same models on Keras's own layers."""
 
+import gc
 import multiprocessing
 import time
 from collections.abc import Callable
@@ -70,6 +71,7 @@ def _total(
     model = build() if ours else on_keras(build())
     model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=False))
     data = {shape: np.asarray(timing.numbers(draw(shape))) for shape in set(shapes)}
+    gc.freeze()  # Or one contender may pay 0.5 s to sweep the imported modules.
     start = time.perf_counter()
     for shape in shapes:
         if train:
@@ -124,9 +126,10 @@ def stalls(_: list[str], rng: np.random.Generator) -> Rows:
             ),
             "MaxPooling 3/2, a new size after 14": _new_size,
         }
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as processes:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
+    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as processes:
         for name, case in cases.items():
-            times = list(processes.map(case, [True, False] * 3))
+            times = list(processes.map(case, [True, False] * 5))
             own, theirs = np.median(times[::2]), np.median(times[1::2])
             yield name, f"{own:.2f}", f"{theirs / own:.2f}×"

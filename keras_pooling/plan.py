@@ -56,6 +56,7 @@ class Target(NamedTuple):
 
     kernels: tuple[Route, ...] = ()
     finite_only: bool = False  # Do its pooling and resizing lose NaN and infinity?
+    onednn: bool = False  # Is its pooling as quick as one pass over memory?
     fuses: bool = False  # Does a chain of operations run as one pass over memory?
     cpu: bool = True
     exported: bool = False  # Will ONNX Runtime or LiteRT run it?
@@ -109,16 +110,20 @@ def graph_compiles(shape: Sequence[int | None], training: bool) -> bool:
     return known(*shape[1 if training else 0 :])
 
 
-def pools_without_xla(
-    job: Windows, shape: Sequence[int | None], training: bool
+def skips_xla(
+    planner: Planner, job: Job, shape: Sequence[int | None], training: bool, cpu: Target
 ) -> bool:
-    """An exception to `graph_compiles`, for pooled values that a reshape gives.
+    """The exceptions to `graph_compiles`: small pools that the plain `cpu` does well.
 
-    On small tensors XLA would save under a millisecond, which only counts in a model
-    that predicts at one size again and again.
+    XLA would save under a millisecond, which only counts in a model that predicts at
+    one size again and again.
     """
     small = known(*shape) and math.prod(cast(list[int], shape)) < 2**21
-    return small and _tiles(job) and (training or not job.steady)
+    if not (small and isinstance(job, Windows)):
+        return False
+    if cpu.onednn and _many_channels(job) and extreme(job, cpu)[0].route is Route.POOL:
+        return planner in (pooling, extreme, pool_gradient)
+    return planner is extreme and _tiles(job) and (training or not job.steady)
 
 
 def eager_compiles(calls: int, values: int, compiled: int) -> bool:
@@ -242,17 +247,19 @@ def pooling(job: Windows, target: Target) -> Plans:
 def extreme(job: Windows, target: Target) -> Plans:
     """The largest or smallest value of each window."""
     legal = _pools_natively(job, target, Route.POOL)
-    # The kernels go cell by cell, which takes many channels to be quick.
-    wanted = (_many_channels(job) or _is_small(job)) and not _is_dense(job)
+    # Other kernels go cell by cell, which takes many channels to be quick.
+    wanted = target.onednn or _many_channels(job) or _is_small(job)
+    wanted = wanted and not _is_dense(job)
     if target.fuses:
         # XLA runs such a pool in one loop with the convolutions around it, which
         # can halve a model's time. With fewer channels it gains nothing by that.
         wanted = _tiles(job) and _many_channels(job, 24)
     # A reduction keeps NaN and infinity on a CPU, so it needs no guard.
     plain = target.cpu and not (target.fuses or target.exported or target.autograd)
+    fold = Plan(Route.FOLD, _style(job, target)), plain and _tiles(job), True
+    kernel = _kernel(Route.POOL, job, target), legal, wanted or target.exported
     return _ranked(
-        (Plan(Route.FOLD, _style(job, target)), plain and _tiles(job), True),
-        (_kernel(Route.POOL, job, target), legal, wanted or target.exported),
+        *((kernel, fold) if target.onednn else (fold, kernel)),
         *_reductions(job, target, at_once=target.fuses),
     )
 
@@ -323,7 +330,8 @@ def pool_gradient(job: Windows, target: Target) -> Plans:
     legal = _pools_natively(job, target, Route.POOL_GRADIENT)
     legal = legal and len(job.axes) < 3 and job.padding != "other"
     # Without overlap, the indices are as quick, and an unpooling can share them.
-    wanted = (job.overlap > 1 or _is_small(job)) and not _is_dense(job)
+    wanted = target.onednn or job.overlap > 1 or _is_small(job)
+    wanted = wanted and not _is_dense(job)
     parts = winners(job, target)[0], place(job, target)[0]
     return _ranked(
         (_kernel(Route.POOL_GRADIENT, job, target), legal, wanted),

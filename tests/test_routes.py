@@ -26,7 +26,7 @@ if BACKEND == "tensorflow":
 
     TARGETS = {
         "cpu": (on.CPU, "eager"),
-        "cpu, free": (on.CPU, "unknown"),
+        "cpu, free": (on.CPU._replace(onednn=True), "unknown"),
         "device": (on.DEVICE, "eager"),
         "export": (on.EXPORT, "eager"),
         "xla": (on.XLA_CPU, "xla"),

@@ -68,7 +68,8 @@ class TensorFlow(Backend):
         return graphs.target(x, _training())
 
     def plan(self, planner: Planner, job: Job, x: Tensor) -> Plan:
-        return super().plan(planner, graphs.bare(job)[0], x)
+        job = graphs.bare(job)[0]
+        return planner(job, graphs.target_for(planner, job, x, _training()))[0]
 
     def run(self, step: Step, *tensors: Tensor) -> Tensor:
         if tf.executing_eagerly() or not graphs.under_xla():
@@ -203,9 +204,11 @@ class TensorFlow(Backend):
 
     def pool_gradient(self, job: Windows, g: Tensor, x: Tensor) -> Tensor:
         def gradient(g: Tensor, x: Tensor) -> Tensor:
-            # On a CPU it finds the winners again, and reads only `orig_output`'s shape.
+            # Only the shape of `y` is read. But a graph uses oneDNN's kernel only if
+            # it is the pool's output, which it then merges with the forward pass.
             window = _window(job.axes, job.padding)
-            return tf.raw_ops.MaxPoolGrad(orig_input=x, orig_output=g, grad=g, **window)
+            y = g if tf.executing_eagerly() else tf.nn.max_pool2d(x, **window)
+            return tf.raw_ops.MaxPoolGrad(orig_input=x, orig_output=y, grad=g, **window)
 
         return _as_image(gradient, job.axes, g, x if job.largest else -x)
 

@@ -7,21 +7,27 @@ the one for the device. Keras leaves XLA off on a CPU, so that version asks for 
 
 import functools
 import math
+import re
 import uuid
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, cast
+from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context, record
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
+from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
 from keras_pooling import plan as planning
 from keras_pooling.backend.base import Linear, Step, Tensor
-from keras_pooling.jobs import Job, Windows
-from keras_pooling.plan import Plan, Plans, Route, Target
+from keras_pooling.jobs import Job
+from keras_pooling.plan import Plan, Planner, Plans, Route, Target
 
 _KERNELS = Route.POOL, Route.LINEAR, Route.DEPTHWISE
-CPU = Target((*_KERNELS, Route.POOL_GRADIENT, Route.RESIZE), finite_only=True)
+CPU = Target(
+    (*_KERNELS, Route.POOL_GRADIENT, Route.RESIZE),
+    finite_only=True,
+    onednn=IsMklEnabled(),  # By default, on CPUs with AVX-512.
+)
 DEVICE = Target((Route.DEPTHWISE,), cpu=False)
 EXPORT = Target(_KERNELS, exported=True)
 XLA_PASS = Target(fuses=True)  # One pass, compiled alone for a CPU.
@@ -40,16 +46,22 @@ def _accelerators() -> set[str]:
     return {device.device_type for device in tf.config.get_visible_devices()} - {"CPU"}
 
 
+def _is_inside(pattern: str) -> bool:
+    """Whether the graph being traced, or one around it, has such a name."""
+    graph = tf.compat.v1.get_default_graph()
+    while graph is not None and not re.search(pattern, getattr(graph, "name", "")):
+        graph = getattr(graph, "outer_graph", None)
+    return graph is not None
+
+
+def _stays_on_this_cpu() -> bool:
+    """The steps of Keras's `fit` and `predict` never leave the process."""
+    return _is_inside("_step_on_(data|iterator)") and not _accelerators()
+
+
 def _needs_versions() -> bool:
     """False if this graph's device is known, or if Grappler would not choose for it."""
-    names, graph = [], tf.compat.v1.get_default_graph()
-    while graph is not None:
-        names.append(getattr(graph, "name", ""))
-        graph = getattr(graph, "outer_graph", None)
-    if any(name.startswith("Dataset_") for name in names):  # A `tf.data` pipeline.
-        return False
-    # The steps of Keras's `fit` and `predict` stay in this process.
-    if any("_step_on_" in name for name in names) and not _accelerators():
+    if _is_inside("^Dataset_") or _stays_on_this_cpu():  # The first is `tf.data`.
         return False
     options = tf.config.optimizer.get_experimental_options()
     selects = options.get("implementation_selector", True)
@@ -65,6 +77,13 @@ def target(x: Tensor, training: bool) -> Target:
         return DEVICE
     compiles = planning.graph_compiles(tuple(x.shape), training)
     return XLA_PASS if compiles and not debuggers() else CPU  # XLA lacks their checks.
+
+
+def target_for(planner: Planner, job: Job, x: Tensor, training: bool) -> Target:
+    """The target for one bare job."""
+    found, shape = target(x, training), tuple(x.shape)
+    skips = found == XLA_PASS and planning.skips_xla(planner, job, shape, training, CPU)
+    return CPU if skips else found
 
 
 def _with_sizes(job: Any, swap: Callable[[Any], Any]) -> Any:
@@ -115,7 +134,15 @@ def _guarded(step: Step, plans: Plans, inputs: Sequence[Tensor]) -> Tensor:
     if plan.route in (Route.LINEAR, Route.RESIZE) and None in x.shape[1:]:
         fine &= tf.reduce_max([tf.shape(x), tf.shape(y)]) <= planning.MAX_RESIZED
     safe = next(plan for plan in plans if plan.guard is None)
-    return tf.cond(fine, lambda: y, lambda: _call(step, safe, inputs))
+
+    def otherwise() -> Tensor:
+        if tf.executing_eagerly() or not _stays_on_this_cpu():
+            return _call(step, safe, inputs)
+        # It seldom runs, and tracing it would delay a model's first step by half.
+        late = tf.py_function(lambda *x: _call(step, safe, x), inputs, y.dtype)
+        return tf.ensure_shape(late, y.shape)
+
+    return tf.cond(fine, lambda: y, otherwise)
 
 
 def _traced(function: Callable[..., Tensor], specs: Specs, **options: Any) -> Any:
@@ -185,22 +212,17 @@ def _eagerly(step: Step, tensors: Sequence[Tensor], target: Target) -> Tensor:
 
 def run(step: Step, tensors: Sequence[Tensor], training: bool) -> Tensor:
     """The step's result, outside XLA. Nobody exports what runs only in `training`."""
-    cpu = target(tensors[0], training)
+    job, sizes = bare(step.job)
+    cpu = target_for(step.planner, job, tensors[0], training)
     with record.stop_recording():
         if tf.executing_eagerly():
             return _eagerly(step, tensors, cpu)
-        job, sizes = bare(step.job)
         step = step._replace(job=job)
-        if (
-            step.planner is planning.extreme
-            and cpu.fuses
-            and planning.pools_without_xla(
-                cast(Windows, job), tuple(tensors[0].shape), training
-            )
-        ):
-            cpu = CPU
         inputs, default = [*sizes, *tensors], DEVICE if training else EXPORT
-        if not _needs_versions():
+        # Versions are never inlined, and oneDNN's gradient must see its forward pass.
+        pools = step.planner in (planning.extreme, planning.pool_gradient)
+        joined = training and pools and cpu.onednn and not _accelerators()
+        if joined or not _needs_versions():
             return _on(cpu, step, inputs)
         first, *others = _versions(step, _specs(inputs), default, cpu, debuggers())
         for version in others:

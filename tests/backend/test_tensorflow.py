@@ -98,6 +98,22 @@ def test_check_numerics_passes_finite_input_and_leaves_no_trace():
     assert np.isnan(predictions(ODD)[0]).any()
 
 
+def test_predict_and_fit_keep_the_rules_at_free_sizes():
+    gain = keras.layers.Dense(16, use_bias=False, kernel_initializer="ones")
+    stack = [keras.Input((None, None, 1)), gain, kp.MaxPooling2D(3, 2, "same")]
+    model = keras.Sequential([*stack, kp.Decimate(2, "linear")])
+    model.compile(keras.optimizers.SGD(0.0), "mae")
+    for side in (4, 5, 6):
+        x = np.full((1, side, side, 1), -np.inf, "float32")
+        y = model.predict_on_batch(x)
+        assert (y == -np.inf).all()
+    for side in (4, 5, 6):
+        x = noise(1, side, side, 1)
+        x[0, 1, 1] = np.nan
+        model.set_weights([np.ones((1, 16))])
+        assert np.isnan(model.train_on_batch(x, array(model(x * 0 + 1)) > 0))
+
+
 def test_a_data_pipeline_keeps_the_rules():
     (y,) = tf.data.Dataset.from_tensors(ODD).map(kp.MaxPooling2D())
     assert_same(y, ODD_POOLED)
@@ -200,7 +216,10 @@ def has_gpu_kernel(operation):
         ("uint8", (None, None), False),
     ],
 )
-def test_a_gpu_gets_plain_operations_that_it_has_kernels_for(dtype, size, training):
+def test_a_gpu_gets_plain_operations_that_it_has_kernels_for(
+    dtype, size, training, monkeypatch
+):
+    monkeypatch.setattr(graphs, "_accelerators", lambda: {"GPU"})
     if not tf.test.is_built_with_cuda():
         pytest.skip("this build of TensorFlow lists no GPU kernels")
 
@@ -216,7 +235,7 @@ def test_a_gpu_gets_plain_operations_that_it_has_kernels_for(dtype, size, traini
 
     graph = (
         tf.function(step)
-        .get_concrete_function(tf.TensorSpec((5, *size, 11), dtype))
+        .get_concrete_function(tf.TensorSpec((13, *size, 11), dtype))
         .graph
     )
     checked = set()
@@ -224,7 +243,7 @@ def test_a_gpu_gets_plain_operations_that_it_has_kernels_for(dtype, size, traini
         assert "_XlaCompile" not in operation.node_def.attr
         shapes = [x.shape for x in operation.outputs if x.shape.rank]
         # Tables of positions have neither the batch nor the channels.
-        full = any(shape[0] == 5 or shape[-1] == 11 for shape in shapes)
+        full = any(shape[0] == 13 or shape[-1] == 11 for shape in shapes)
         if full and operation.inputs and operation.type not in NO_DATA:
             assert has_gpu_kernel(operation), operation.node_def
             checked.add(operation.type)
