@@ -43,9 +43,9 @@ def load_npz(
     """`(x_train, y_train), (x_test, y_test)` from a file with those four arrays.
 
     Images are `(N, height, width, channels)`, or grey without the last axis. They come
-    out as float32, with integers scaled from 0..255 (uint16: 0..65535) to 0..1. Labels
-    are class numbers, one for each image or, with `per_pixel`, one for each pixel. They
-    may have a last axis of 1.
+    out as float32 from 0 to 1, whether they were stored so, as 0..255 or as uint16.
+    Floats that were centred on zero stay as they are. Labels are class numbers, one for
+    each image or, with `per_pixel`, one for each pixel. They may have a last axis of 1.
     """
     keys = ("x_train", "y_train", "x_test", "y_test")
     file = np.load(Path(path).expanduser())
@@ -54,19 +54,61 @@ def load_npz(
     with file:
         if missing := [key for key in keys if key not in file]:
             raise ValueError(f"{path} lacks {missing}. It holds {list(file)}.")
+        images = {name: file[f"x_{name}"] for name in ("train", "test")}
         train, test = (
-            _split(file[f"x_{name}"], file[f"y_{name}"], name, per_pixel)
-            for name in ("train", "test")
+            _split(x, file[f"y_{name}"], name, per_pixel) for name, x in images.items()
         )
     if train[0].shape[1:] != test[0].shape[1:]:
         raise ValueError(
             "`x_train` and `x_test` must hold images of one shape. "
             f"Received: {train[0].shape} and {test[0].shape}"
         )
+    stored = list(images.values())
+    alike = stored[0].dtype == stored[1].dtype and stored[0].dtype.kind != "f"
+    scales = [_full_scale(stored if alike else [x]) for x in stored]
+    # Floats on two scales are a mistake, or else one set is very dark.
+    if scales[0] != scales[1] and (
+        None in scales or all(x.dtype.kind == "f" for x in stored)
+    ):
+        found = " and ".join(_range([x]) for x in stored)
+        raise ValueError(
+            f"`x_train` and `x_test` must have the same scale. Received: {found}"
+        )
+    for (x, _), scale in zip((train, test), scales, strict=True):
+        x /= scale or 1
     return train, test
 
 
+def _bounds(arrays: list[np.ndarray]) -> tuple[float, float]:
+    ends = [float(end) for x in arrays for end in (x.min(), x.max())]
+    return np.min(ends), np.max(ends)
+
+
+def _range(arrays: list[np.ndarray]) -> str:
+    return "{} from {:g} to {:g}".format(arrays[0].dtype, *_bounds(arrays))
+
+
+def _full_scale(arrays: list[np.ndarray]) -> int | None:
+    """The value of white, or None for floats that were centred on zero."""
+    (low, high), dtype = _bounds(arrays), arrays[0].dtype
+    slack = 0.25 * (dtype.kind == "f")  # Resizing can overshoot.
+    if slack and -16 <= low < -slack and high <= 16:
+        return None
+    if low >= -slack and high <= 1 + slack:
+        return 1
+    if dtype == "uint8" or (low >= 0 and 16 < high <= 255):
+        return 255
+    if dtype.name == "uint16" and high >= 2**14:  # Less may be a 12-bit camera.
+        return 65535
+    raise ValueError(
+        "The images must run from 0 to 1, from 0 to 255, or from 0 to 65535 as uint16. "
+        f"Scale them to floats from 0 to 1. Received: {_range(arrays)}"
+    )
+
+
 def _split(x: np.ndarray, y: np.ndarray, name: str, per_pixel: bool) -> Split:
+    if x.dtype.kind not in "biuf":
+        raise ValueError(f"`x_{name}` must hold numbers. Received: {x.dtype}")
     if (
         x.ndim not in (3, 4)
         or x.size == 0
@@ -88,6 +130,4 @@ def _split(x: np.ndarray, y: np.ndarray, name: str, per_pixel: bool) -> Split:
             f"Received: {y.dtype} values such as {np.unique(y)[:5].tolist()}"
         )
     images = x.reshape(*x.shape[:3], -1).astype("float32")
-    if x.dtype.kind in "iu":
-        images /= 65535 if x.dtype == "uint16" else 255
     return images, y.reshape(wanted).astype("int32")
