@@ -1,7 +1,9 @@
 """`python -m keras_pooling`: a tour of the library, or one model's summary."""
 
 import argparse
-from typing import Any
+import io
+import sys
+from typing import Any, cast
 
 import keras
 import numpy as np
@@ -27,6 +29,11 @@ def _show(**maps: Any) -> None:
     print()
     for cells in zip(*columns, strict=False):
         print("".join(f"{cell:26}" for cell in cells).rstrip())
+
+
+def _summary(model: keras.Model) -> None:
+    model.summary()
+    print(f"\n{kp.shape_trace(model)}")
 
 
 def _textbook() -> None:
@@ -71,7 +78,7 @@ def _train() -> None:
         ],
         name="encoder_decoder",
     )
-    model.summary()
+    _summary(model)
     model.compile(
         keras.optimizers.Adam(5e-3),
         # On PyTorch, Keras's loss for each pixel can fail on probabilities.
@@ -88,10 +95,10 @@ def _train() -> None:
 def tour() -> None:
     keras.utils.set_random_seed(0)
     _textbook()
-    _heading("VGG16: 224 -> 7")
-    kp.models.vgg16().summary()
-    _heading("The CIFAR-10 model: 13 -> 6")
-    kp.models.cifar10_cnn().summary()
+    _heading("VGG16")
+    _summary(kp.models.vgg16())
+    _heading("The CIFAR-10 model")
+    _summary(kp.models.cifar10_cnn())
     _train()
 
 
@@ -113,6 +120,7 @@ def main(argv: list[str] | None = None) -> None:
     summary.add_argument("--downsample", type=str.lower, choices=kp.models.DOWNSAMPLE)
     summary.add_argument("--upsample", type=str.lower, choices=kp.models.UPSAMPLE)
     options = parser.parse_args(argv)
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(errors="replace")  # For the arrows.
     keras.config.set_image_data_format("channels_last")
     if options.command is None:
         tour()
@@ -132,7 +140,7 @@ def main(argv: list[str] | None = None) -> None:
         )
     except ValueError as error:
         summary.error(str(error))
-    model.summary()
+    _summary(model)
 
 
 if __name__ == "__main__":

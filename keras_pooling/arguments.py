@@ -8,6 +8,17 @@ import keras
 import numpy as np
 
 Sizes = int | tuple[int, ...]
+# The most that each may be, which keeps positions inside 32 bits and tables small.
+LIMITS = {
+    "pool_size": 2**24,
+    "strides": 2**24,
+    "padding": 2**24,
+    "dilation_rate": 2**15,
+    "size": 2**16,
+    "factor": 2**16,
+    "filter_size": 2**10,
+}
+
 Padding = str | tuple[tuple[int, int], ...]
 
 
@@ -24,11 +35,13 @@ def whole(value: Any, name: str, least: int = 1, received: Any = None) -> int:
         number = None if isinstance(value, bool) else operator.index(value)
     except TypeError:
         number = None
+    shown = value if received is None else received
     if number is None or number < least:
-        shown = value if received is None else received
         raise ValueError(
             f"`{name}` takes integers of {least} or more. Received: {name}={shown!r}"
         )
+    if number > (most := LIMITS.get(name, number)):
+        raise ValueError(f"`{name}` may be at most {most}. Received: {name}={shown!r}")
     return number
 
 

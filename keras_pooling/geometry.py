@@ -15,7 +15,8 @@ from keras_pooling import arguments
 Size = Any
 Shape = tuple[Size, ...]
 
-MAX_CELLS = 2**24  # in one window
+MAX_CELLS = 2**24  # in one window, and along its dilated span
+MAX_LENGTH = 2**30  # of an axis, so that a padded position fits in 32 bits
 
 
 def known(*sizes: Size) -> bool:
@@ -60,12 +61,23 @@ def spatial_rank(shape: Shape, rank: int | None = None) -> int:
     """The number of spatial axes of an input, which must be `rank` if one is given."""
     if len(shape) - 2 in ((1, 2, 3) if rank is None else (rank,)):
         return len(shape) - 2
-    hint = ""
-    if len(shape) < (rank or 1) + 2:
-        hint = (
-            " Add a batch axis with `x[None]`, a channel axis with `x[..., None]`, "
-            "or both with `x[None, ..., None]`."
-        )
+    # For each reading, the likeliest first: its axes, its spatial axes and the cure.
+    readings = {
+        "one image without channels": (2, 2, "x[None, ..., None]"),
+        "one sequence with channels": (2, 1, "x[None]"),
+        "a batch of sequences without channels": (2, 1, "x[..., None]"),
+        "one sequence without channels": (1, 1, "x[None, ..., None]"),
+        "one image with channels": (3, 2, "x[None]"),
+        "a batch of images without channels": (3, 2, "x[..., None]"),
+        "one volume without channels": (3, 3, "x[None, ..., None]"),
+        "one volume with channels": (4, 3, "x[None]"),
+        "a batch of volumes without channels": (4, 3, "x[..., None]"),
+    }
+    hint = "".join(
+        f" If it is {reading}, pass `{cure}`."
+        for reading, (axes, gives, cure) in readings.items()
+        if axes == len(shape) and rank in (None, gives)
+    )
     raise ValueError(
         f"The input must have a batch axis, {rank or '1 to 3'} spatial axes and a "
         f"channel axis. Received: an input of shape {show(shape)}.{hint}"
@@ -81,6 +93,26 @@ def spatial_dims(rank: int, data_format: str) -> range:
 def spatial(shape: Shape, data_format: str) -> Shape:
     """The spatial sizes in `shape`."""
     return tuple(shape[dim] for dim in spatial_dims(len(shape) - 2, data_format))
+
+
+def refuse_empty(shape: Shape, data_format: str) -> None:
+    if 0 in show(spatial(shape, data_format)):
+        raise ValueError(f"No spatial axis may be empty. Received: shape {show(shape)}")
+
+
+def refuse_large(window: Sequence[int], name: str, received: Any) -> None:
+    if math.prod(window) > MAX_CELLS:
+        raise ValueError(
+            f"`{name}` may hold at most 2**24 cells. Received: {name}={received!r}"
+        )
+
+
+def refuse_long(*sizes: Size) -> None:
+    if any(known(size) and size > MAX_LENGTH for size in sizes):
+        raise ValueError(
+            "A spatial axis of the input or the output may have at most 2**30 cells. "
+            f"Received: sizes {show(sizes)}"
+        )
 
 
 def resized(shape: Shape, sizes: Sequence[Size], data_format: str) -> Shape:
@@ -245,10 +277,15 @@ class Pool(NamedTuple):
                 "`padding` must leave a real cell in every window. Received: "
                 f"padding={padding!r} with pool_size={pool_size!r}"
             )
-        if math.prod(size) > MAX_CELLS:
+        refuse_large(size, "pool_size", pool_size)
+        most = arguments.LIMITS["dilation_rate"]
+        if any(
+            w.span > MAX_CELLS or (w.dilation > 1 and w.stride > most) for w in windows
+        ):
             raise ValueError(
-                "`pool_size` may hold at most 2**24 cells. "
-                f"Received: pool_size={pool_size!r}"
+                "With a `dilation_rate`, a window may span at most 2**24 cells, and "
+                f"`strides` may be at most {most}. Received: dilation_rate="
+                f"{dilation_rate!r}, pool_size={pool_size!r}, strides={strides!r}"
             )
         return cls(windows, arguments.data_format(data_format))
 
@@ -288,6 +325,7 @@ class Pool(NamedTuple):
 
         too_large = broken("`pool_size` must fit in the padded input.")
         empty = broken("`padding` must leave a real cell in every window.")
+        refuse_long(*spatial(shape, self.data_format))
         axes = []
         dims = spatial_dims(rank, self.data_format)
         for dim, window in zip(dims, self.windows, strict=True):
@@ -325,7 +363,7 @@ class Undo(NamedTuple):
     def size(self, like: Shape | None, pool_input: Shape | None) -> Shape | None:
         """The spatial size that was asked for, if any."""
         if like is None:
-            return self.output_size or self._paired_size(pool_input)
+            return self.output_size or self.paired_size(pool_input)
         if len(like) != len(self.pool.windows) + 2:
             raise ValueError(
                 f"`like` must have {len(self.pool.windows) + 2} axes, as the input "
@@ -333,7 +371,7 @@ class Undo(NamedTuple):
             )
         return spatial(like, self.pool.data_format)
 
-    def _paired_size(self, pool_input: Shape | None) -> Shape | None:
+    def paired_size(self, pool_input: Shape | None) -> Shape | None:
         if pool_input is None:
             return self.input_size
         return spatial(pool_input, self.pool.data_format)
@@ -346,7 +384,7 @@ class Undo(NamedTuple):
         spatial_rank(shape, len(windows))
         counts = spatial(shape, pool.data_format)
         size = self.size(like, pool_input) or tuple(map(Window.length, windows, counts))
-        paired = self._paired_size(pool_input)
+        paired = self.paired_size(pool_input)
 
         def mismatch(sizes: Shape) -> Callable[[], str]:
             return lambda: (
@@ -369,4 +407,11 @@ class Undo(NamedTuple):
                     f"{show(size)} for a pool of {show(paired)}"
                 ),
             )
-        return pool.over(resized(shape, size, pool.data_format), checks)
+        axes = pool.over(resized(shape, size, pool.data_format), checks)
+        # An exporter does not know that two free sizes are equal.
+        return tuple(
+            axis
+            if known(axis.outputs) or known(count)
+            else axis._replace(outputs=count)
+            for axis, count in zip(axes, counts, strict=True)
+        )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from keras_pooling import arguments
 
 Kernel = str | tuple[float, ...]
+MAX_TAPS = 2**16
 
 
 def _linear(x: float) -> float:
@@ -40,6 +41,10 @@ def clean_kernel(value: Any) -> Kernel:
     """A kernel's name, or its taps as floats."""
     if isinstance(value, str):
         return arguments.choice(value, "kernel", NAMED)
+    if arguments.is_sequence(value) and len(value) > MAX_TAPS:
+        raise ValueError(
+            f"`kernel` may have at most {MAX_TAPS} taps. Received: {len(value)} taps"
+        )
     taps = value.tolist() if hasattr(value, "tolist") else value
     if not arguments.is_sequence(taps) or not all(isinstance(t, Real) for t in taps):
         rule = f"be one of {list(NAMED)} or a flat sequence of numbers"

@@ -221,18 +221,19 @@ def _is_small(job: Job) -> bool:
     return known(*sizes) and math.prod(sizes) < SMALL
 
 
+def _with_indices(job: Windows, target: Target) -> tuple[Plan, bool, bool]:
+    legal = Route.POOL_WITH_INDICES in target.kernels and "float" in job.dtype
+    legal = legal and all(known(a.before) and a.before <= a.size // 2 for a in job.axes)
+    return Plan(Route.POOL_WITH_INDICES, _style(job, target)), legal, job.overlap <= 64
+
+
 @_cached
 def pooling(job: Windows, target: Target) -> Plans:
     """How a pool and its derivatives are put together from passes."""
     style = _style(job, target)
     if target.autograd:
-        legal = "float" in job.dtype and all(
-            known(axis.before) and axis.before <= axis.size // 2 for axis in job.axes
-        )
-        return _ranked(
-            (Plan(Route.POOL_WITH_INDICES, style), legal, job.overlap <= 64),
-            (Plan(Route.SCATTER, style), True, True),
-        )
+        scatter = Plan(Route.SCATTER, style)
+        return _ranked(_with_indices(job, target), (scatter, True, True))
     several = sum(not axis.is_identity for axis in job.axes) > 1
     each, limit = max(axis.overlap for axis in job.axes), _overlap_limit(job, target)
     own = pool_gradient(job, target)[0].route is Route.POOL_GRADIENT
@@ -270,7 +271,37 @@ def winners(job: Windows, target: Target) -> Plans:
     # Exported files need not find a NaN, and have the pooled values at hand.
     legal = _style(job, target).best == "reduce" and job.cells <= MAX_TERMS
     matched = Plan(Route.MATCHED, _style(job, target), parts=extreme(job, target)[:1])
-    return _ranked((matched, legal, True), *_reductions(job, target, at_once=True))
+    unrolled = _reductions(job, target, at_once=True)
+    return _ranked(_with_indices(job, target), (matched, legal, True), *unrolled)
+
+
+def mask_dtype(target: Target) -> str:
+    """The type in which a mask is pooled. PyTorch's kernel takes only floats."""
+    return "float32" if target.autograd else "bool"
+
+
+@_cached
+def masked_winners(job: Windows, target: Target) -> Plans:
+    """The indices, among the unmasked cells."""
+    style = _style(job, target)
+    wide, mask = job._replace(dtype=style.work), job.on_mask(mask_dtype(target))
+    parts = winners(wide, target), pick(wide, target), winners(mask, target)
+    return (Plan(Route.BY_INDICES, style, parts=tuple([p[0] for p in parts])),)
+
+
+@_cached
+def rematch(job: Windows, target: Target) -> Plans:
+    """Whether to trust our indices for Keras's pool, which can pass over a NaN."""
+    # PyTorch's pool keeps NaN, and exported files need not.
+    trusted = target.autograd or target.exported or "float" not in job.dtype
+    return (Plan(Route.BY_INDICES if trusted else Route.MATCHED, _style(job, target)),)
+
+
+@_cached
+def whole(job: Windows, target: Target) -> Plans:
+    """Global pooling. A framework's own gradient would share it out among ties."""
+    route = Route.BY_INDICES if target.autograd else Route.FOLD
+    return (Plan(route, _style(job, target), restores_nan=target.fuses),)
 
 
 def _overlap_limit(job: Windows, target: Target) -> int:

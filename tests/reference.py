@@ -43,14 +43,17 @@ def windows(size, pool_size, strides, padding, dilation_rate, ceil_mode):
     return counts, found
 
 
-def pool(x, largest=True, **geometry):
+def pool(x, largest=True, mask=None, **geometry):
+    """A wholly masked window gives 0, and the number of its first real cell."""
     counts, found = windows(x.shape[1:-1], **geometry)
     values = np.zeros((len(x), *counts, x.shape[-1]), x.dtype)
     small = math.prod(geometry["pool_size"]) <= 256
     indices = np.zeros(values.shape, "uint8" if small else "int32")
     for b, *window, c in np.ndindex(values.shape):
-        best = None
+        best, indices[b, *window, c] = None, min(found[tuple(window)])
         for number, cell in found[tuple(window)].items():
+            if mask is not None and not mask[b, *cell]:
+                continue
             value = x[b, *cell, c]
             if (
                 best is None
@@ -58,7 +61,7 @@ def pool(x, largest=True, **geometry):
                 or (value > best if largest else value < best)
             ):
                 best, indices[b, *window, c] = value, number
-        values[b, *window, c] = best
+        values[b, *window, c] = 0 if best is None else best
     return values, indices
 
 

@@ -12,8 +12,8 @@ from tests.helpers import BACKEND, array, needs, noise
 
 def saved_model(model, folder):
     model.export(folder / "model", verbose=False)
-    serve = tf.saved_model.load(folder / "model").serve
-    return lambda inputs: [y.numpy() for y in serve(inputs)]
+    loaded = tf.saved_model.load(folder / "model")
+    return lambda inputs: [y.numpy() for y in tf.nest.flatten(loaded.serve(inputs))]
 
 
 def onnx(model, folder):
@@ -22,8 +22,8 @@ def onnx(model, folder):
         needs("tf2onnx")
     model.export(str(folder / "model.onnx"), format="onnx", verbose=False)
     session = runtime.InferenceSession(folder / "model.onnx")
-    names = [x.name for x in session.get_inputs()]
-    return lambda inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+    names, used = [x.name for x in model.inputs], [x.name for x in session.get_inputs()]
+    return lambda inputs: session.run(None, {n: inputs[names.index(n)] for n in used})
 
 
 def litert(model, folder):
@@ -31,10 +31,10 @@ def litert(model, folder):
     model.export(folder / "model.tflite", format="litert", verbose=False)
     assert b"Flex" not in (folder / "model.tflite").read_bytes()
     runner = module.Interpreter(str(folder / "model.tflite")).get_signature_runner()
-    names = {len(x["shape"]): name for name, x in runner.get_input_details().items()}
+    names = [x.name for x in model.inputs]
 
     def run(inputs):
-        outputs = runner(**{names[x.ndim]: x for x in inputs})
+        outputs = runner(**dict(zip(names, inputs, strict=True)))
         return [outputs[f"output_{i}"] for i in range(len(outputs))]
 
     return run

@@ -87,6 +87,18 @@ def test_every_layer(size, known, tmp_path):
         np.testing.assert_allclose(y * 1.0, wanted * 1.0, 0, tolerance, err_msg=str(i))
 
 
+def test_masks_and_global_pools(tmp_path):
+    x, inputs = -np.abs(levels(8, 9, 2)) - 0.05, keras.Input((9, 2))
+    x[::2, 5:] = x[1] = 0
+    masked = layers.Masking()(inputs)
+    pooled = kp.MaxPooling1D(3, 2)(masked)
+    pools = [kp.GlobalMaxPooling1D()(y) for y in (masked, inputs)]
+    model = keras.Model(inputs, [pooled, kp.MaxUnpooling1D()(pooled), *pools])
+    results = quantized(model, x, tmp_path, integers_only=False)(x)
+    for y, wanted in zip(results, array(model(x)), strict=True):
+        np.testing.assert_allclose(y, wanted, 0, 0.02)
+
+
 @pytest.mark.parametrize("pool", [kp.MaxPooling2D, layers.MaxPooling2D])
 def test_the_default_optimization(pool, tmp_path):
     x, inputs = single([[1, 2], [4, 3]]), keras.Input((2, 2, 1))

@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import pytest
 from keras import layers
 
 import keras_pooling as kp
@@ -15,18 +16,33 @@ np.savez(sys.argv[2], *outcome(model))
 """
 
 
-def test_the_files_of_released_versions_still_open():
-    """Never write these files again. A new format adds a file beside them."""
-    files = sorted((ROOT / "tests" / "data").glob("format_*.keras"))
-    assert files
-    for file in files:
-        model, expected = (
-            keras.saving.load_model(file),
-            np.load(file.with_suffix(".npz")),
-        )
-        inputs = [expected[f"input_{i}"] for i in range(len(model.inputs))]
-        for i, y in enumerate(model(inputs)):
+@keras.saving.register_keras_serializable("tests")
+class Doubled(layers.MaxPooling1D):
+    """In format 1, an unpooling could pair with such a subclass."""
+
+    def call(self, inputs):
+        return 2 * super().call(inputs)
+
+
+FILES = sorted(f.name for f in (ROOT / "tests" / "data").glob("format_*.[kh]*"))
+
+
+@pytest.mark.filterwarnings("ignore:.*does not support masking")
+@pytest.mark.parametrize("name", FILES)
+def test_the_files_of_released_versions_still_open(name, tmp_path):
+    """Never write these files again. A new format adds files beside them."""
+    file = ROOT / "tests" / "data" / name
+    model, expected = keras.saving.load_model(file), np.load(file.with_suffix(".npz"))
+    model.save(tmp_path / name)
+    inputs = [expected[f"input_{i}"] for i in range(len(model.inputs))]
+    for copy in (model, keras.saving.load_model(tmp_path / name)):
+        outputs = copy(inputs[0] if isinstance(copy, keras.Sequential) else inputs)
+        for i, y in enumerate(keras.tree.flatten(outputs)):
             assert_close(y, expected[f"output_{i}"])
+
+
+def test_each_format_has_files():
+    assert {name.split(".")[0][:8] for name in FILES} == {"format_1", "format_2"}
 
 
 def outcome(model):

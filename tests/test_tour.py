@@ -11,6 +11,8 @@ def test_the_tour(tmp_path):
     assert re.search(r"5 +7 +1 +1 +3 +3.25", text)
     assert "(None, 7, 7, 512)" in text
     assert "(None, 6, 6, 64)" in text
+    assert "224 → 112 → 56 → 28 → 14 → 7" in text
+    assert "27 → 13 → 6 → 13 → 27" in text
     score, guess = map(
         float, re.findall(r"(?:accuracy|background): (\S+)\n", text)[-2:]
     )
@@ -22,6 +24,7 @@ def test_one_summary(capsys):
     text = capsys.readouterr().out
     assert "MinPooling2D" in text
     assert "(None, 19, 23, 32)" in text
+    assert "40×48 → 38×46 → 19×23" in text
 
 
 @pytest.mark.parametrize(

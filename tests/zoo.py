@@ -35,6 +35,9 @@ def every_layer(fixed=True, dtype="float32"):
         kp.BlurPool()(image),
         kp.Decimate(8)(line),
         kp.FilteredUpsample()(image),
+        kp.GlobalMinPooling2D()(image),
+        kp.GlobalMaxPooling1D()(line, mask=line[:, :, 0] < 0),
+        kp.MaxPooling1D(3, 2, "same")(line, mask=line[:, :, 0] < 0),
     ]
     return keras.Model(inputs, outputs)
 

@@ -41,7 +41,10 @@ class Linear(NamedTuple):
 class Backend:
     widest_int = "int64"
 
-    # The framework's own, because `keras.ops` narrows int64 on PyTorch.
+    # The framework's own, because on PyTorch `keras.ops` narrows int64 and is slow to
+    # compile.
+    cast = staticmethod(ops.cast)
+    total = staticmethod(ops.sum)  # (x, dims, keepdims=)
     where: Callable[..., Tensor]
     reshape: Callable[..., Tensor]
     maximum: Callable[..., Tensor]
@@ -134,6 +137,10 @@ class Backend:
     def shape(self, x: Tensor) -> Shape:
         """The shape of a tensor whose sizes are not all known."""
         return tuple(x.shape)
+
+    def sized_like(self, x: Tensor, other: Tensor) -> Tensor:
+        """`x`, which has the shape of `other`, in a form that can meet it."""
+        return x
 
     def least(self, a: Size, b: Size) -> Size:
         """The smaller of two sizes that are not both known."""

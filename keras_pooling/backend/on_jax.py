@@ -119,6 +119,11 @@ class Jax(Backend):
     def is_concrete(self, x: Tensor) -> bool:
         return not isinstance(x, jax.core.Tracer)
 
+    def sized_like(self, x: Tensor, other: Tensor) -> Tensor:
+        for dim, size in enumerate(other.shape):  # Exported inputs have own symbols.
+            x = x if x.shape[dim] == size else self.take(x, jnp.arange(size), dim)
+        return x
+
     def least(self, a: Size, b: Size) -> Size:
         return jax.core.min_dim(a, b)
 

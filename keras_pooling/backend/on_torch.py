@@ -142,6 +142,11 @@ class Torch(Backend):
     reshape = staticmethod(torch.reshape)
     maximum = staticmethod(torch.maximum)
     minimum = staticmethod(torch.minimum)
+    cast = staticmethod(lambda x, dtype: x.to(getattr(torch, dtype)))
+    total = staticmethod(torch.sum)
+
+    def best(self, largest: bool, x: Tensor, dims: Any, keep: bool = False) -> Tensor:
+        return (torch.amax if largest else torch.amin)(x, dims, keep)
 
     def take(self, x: Tensor, index: Any, dim: int) -> Tensor:
         return x.index_select(dim, self.constant(index, "int64", x))

@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 import keras
 
 from keras_pooling.backend import Tensor, backend
+from keras_pooling.backend.base import Function
+from keras_pooling.layers import graph
 from keras_pooling.ops.inputs import as_tensor
 from keras_pooling.passes.tensors import cast, dtype_of
 
@@ -19,8 +21,12 @@ def shapes(*tensors: Any) -> list[Any]:
 
 
 def _real(x: Any) -> Any:
-    is_array = hasattr(x, "shape") and not isinstance(x, keras.KerasTensor)
-    return as_tensor(x) if is_array else x
+    if not hasattr(x, "shape") or isinstance(x, keras.KerasTensor):
+        return x
+    y = as_tensor(x)
+    if y is not x and (mask := graph.mask_of(x)) is not None:
+        graph.set_mask(y, mask)
+    return y
 
 
 class SpatialLayer(keras.layers.Layer):
@@ -32,23 +38,29 @@ class SpatialLayer(keras.layers.Layer):
     def __init__(self, autocast: bool = True, **kwargs: Any) -> None:
         # Keras would cast every float argument, but only the values may be cast.
         super().__init__(autocast=False, **kwargs)
-        self._casts_values = autocast
+        self.casts_values = autocast
 
     @backend.entry_point
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         # Keras would pass variables on as they are, and wrap large integers round.
         many = isinstance(inputs, list | tuple)
         inputs = type(inputs)(map(_real, inputs)) if many else _real(inputs)
-        if "like" in kwargs:
-            kwargs["like"] = _real(kwargs["like"])
+        kwargs = {name: _real(value) for name, value in kwargs.items()}
         return super().__call__(inputs, *args, **kwargs)
+
+    def rematerialized_call(self, layer_call: Function, *_: Any, **__: Any) -> Function:
+        """Under `keras.RematScope`, run as usual.
+
+        There are no activations to forget, and its wrappers lose masks and keywords.
+        """
+        return layer_call
 
     def build(self, input_shape: Any) -> None:
         """There is nothing to build."""
 
     def _output_dtype(self, x: Tensor) -> str:
         dtype = dtype_of(x)
-        if self._casts_values and keras.backend.is_float_dtype(dtype):
+        if self.casts_values and keras.backend.is_float_dtype(dtype):
             return str(self.compute_dtype)
         return dtype
 
@@ -68,6 +80,6 @@ class SpatialLayer(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         config = {name: getattr(self, name) for name in (*self._saved, "data_format")}
-        if not self._casts_values:
+        if not self.casts_values:
             config["autocast"] = False
         return {**super().get_config(), **config}

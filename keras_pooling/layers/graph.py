@@ -1,14 +1,17 @@
-"""Reads a Keras graph backwards. The only module that uses Keras's private history."""
+"""Reads Keras's graphs and masks. The only module that uses Keras's private parts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+from keras.src.backend.common.tensor_attributes import get_tensor_attr, set_tensor_attr
+
+from keras_pooling.backend import Tensor
 
 Node = Any  # One call of a layer: `operation`, `input_tensors`, `parent_nodes`.
 
 
-def producer(tensor: keras.KerasTensor) -> Node | None:
+def producer(tensor: Tensor) -> Node | None:
     """The call that made a symbolic tensor."""
     layer, index, _ = getattr(tensor, "_keras_history", (None, 0, 0))
     return None if layer is None else layer._inbound_nodes[index]
@@ -38,8 +41,74 @@ def keyword(node: Node, name: str) -> Any:
     return node.arguments.kwargs.get(name)
 
 
+def is_cut(node: Node) -> bool:
+    """True for an input that `keras.Model` put in place of an inner tensor."""
+    return bool(node.is_input and node.operation.name.endswith("CLONE"))
+
+
+def add_arguments(node: Node, derived: Sequence[str], **arguments: Any) -> None:
+    """Adds keywords to a call. `clone_model` will not see those that are `derived`.
+
+    It would pass them to whatever layer takes this one's place.
+    """
+    old = node.arguments
+    node.arguments = type(old)(*old.args, **old.kwargs, **arguments)
+    fill_in = node.arguments.fill_in
+
+    def without_derived(tensors: dict[int, Tensor]) -> tuple[Any, dict[str, Any]]:
+        args, kwargs = fill_in(tensors)
+        if producer(tensors[id(node.input_tensors[0])]) is not None:
+            kwargs = {name: kwargs[name] for name in kwargs if name not in derived}
+        return args, kwargs
+
+    node.arguments.fill_in = without_derived
+
+
+def functional(layer: Any) -> keras.Model | None:
+    """The graph of a Functional model or of a built Sequential one."""
+    model = layer._functional if isinstance(layer, keras.Sequential) else layer
+    return model if isinstance(model, keras.Function) else None
+
+
+def required(model: Any, function: str) -> keras.Model:
+    """`functional`, for a function that users call."""
+    if (found := functional(model)) is None:
+        raise ValueError(
+            f"`{function}` takes a Functional model, or a Sequential one that starts "
+            f"with `keras.Input` or has been built. Received: model={model!r}"
+        )
+    return found
+
+
+def nodes(model: keras.Model) -> list[Node]:
+    """The calls in a Functional model, in the order that it runs them."""
+    levels = sorted(model._nodes_by_depth.items(), reverse=True)
+    return [node for _, level in levels for node in level if not node.is_input]
+
+
+def check_inputs(model: keras.Model, inputs: Any) -> None:
+    model._assert_input_compatibility(inputs)
+
+
 def sublayers(operation: Any) -> list[keras.layers.Layer]:
     """The layers inside a nested model or a composite layer, at any depth."""
     if not isinstance(operation, keras.layers.Layer):
         return []
     return list(operation._flatten_layers(include_self=False))
+
+
+def mask_of(x: Tensor) -> Tensor:
+    return get_tensor_attr(x, "_keras_mask")
+
+
+def set_mask(x: Tensor, mask: Tensor) -> None:
+    set_tensor_attr(x, "_keras_mask", mask)
+
+
+def note_of(x: Tensor, name: str) -> Any:
+    """What the layer of that name has noted on a real tensor."""
+    return get_tensor_attr(x, f"keras_pooling:{name}")
+
+
+def set_note(x: Tensor, name: str, note: Any) -> None:
+    set_tensor_attr(x, f"keras_pooling:{name}", note)

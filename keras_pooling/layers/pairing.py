@@ -1,180 +1,97 @@
-"""Finds the pool that a layer undoes.
+"""What a layer knows of the pool that it undoes."""
 
-A Sequential config stores no edges, so these rules run again on every load and are
-part of the save format. The outcome is kept in the graph, not on the layer, as two
-arguments of the layer's call: `pairing`, a `Pairing` as JSON, and `pool_input`.
-"""
-
-import functools
 import json
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import keras
 from keras import layers
 
+from keras_pooling.backend import Tensor
 from keras_pooling.geometry import Pool, Shape, spatial
 from keras_pooling.layers import graph
-from keras_pooling.layers.base import SpatialLayer
-from keras_pooling.layers.graph import Node
-from keras_pooling.layers.pooling import BasePooling
-
-_MAX_OR_MIN = (
-    BasePooling,
-    layers.MaxPooling1D,
-    layers.MaxPooling2D,
-    layers.MaxPooling3D,
-)
-_AVERAGE = (layers.AveragePooling1D, layers.AveragePooling2D, layers.AveragePooling3D)
-
-ADVICE = (
-    'Name a pool of the same model with `pool="name"`, or pass the indices: '
-    "`x, indices = MaxPooling2D(return_indices=True)(x)`, and later "
-    "`MaxUnpooling2D()([x, indices])`. Between two models, they go through "
-    '`keras.Input(shape, dtype="uint8")`, and the unpooling needs `pool_size`.'
-)
+from keras_pooling.layers.base import register
+from keras_pooling.layers.pooling import BasePooling, Note
+from keras_pooling.ops.pooling import Pooling, indices_of
+from keras_pooling.passes.tensors import cast, dtype_of
 
 
-class Pairing(NamedTuple):
+class PairedPool(NamedTuple):
+    """One call of a pool."""
+
     name: str
     pool: Pool
     largest: bool
-    dtype: str  # that the pool compared in
+    dtype: str | None  # that it compares floats in, if not in their own
     input_size: Shape
+    use_mask: bool = False
+    from_keras: bool = False
+
+    def note(self, *tensors: Tensor) -> Note | None:
+        """What the pool has just noted on its input or its indices."""
+        notes = [graph.note_of(x, self.name) for x in tensors if x is not None]
+        return next(filter(None, notes), None)
+
+    def mask(self, pool_input: Tensor, indices: Tensor = None) -> Tensor:
+        """The mask of the pool's input."""
+        note = self.note(pool_input, indices)
+        return graph.mask_of(pool_input) if note is None else note.mask
+
+    def indices(self, pool_input: Tensor) -> Tensor:
+        mask = self.mask(pool_input) if self.use_mask else None
+        if self.dtype and keras.backend.is_float_dtype(dtype_of(pool_input)):
+            pool_input = cast(pool_input, self.dtype)
+        settings = Pooling(self.pool, self.largest, True, from_keras=self.from_keras)
+        return indices_of(settings, pool_input, mask)
+
+
+def _describe(layer: layers.Layer, shape: Shape) -> PairedPool:
+    if ours := isinstance(layer, BasePooling):
+        pool, largest, casts = layer.geometry, layer.largest, layer.casts_values
+    else:
+        geometry = layer.pool_size, layer.strides, layer.padding
+        pool = Pool.of(len(shape) - 2, *geometry, data_format=layer.data_format)
+        largest, casts = True, layer.autocast
+    return PairedPool(
+        name=layer.name,
+        pool=pool,
+        largest=largest,
+        dtype=layer.compute_dtype if casts else None,
+        input_size=spatial(shape, pool.data_format),
+        use_mask=ours and layer.use_mask,
+        from_keras=not ours,
+    )
+
+
+@register
+class Pairing:
+    """The call argument that ties a layer to its pool.
+
+    It reads the pool whenever it is asked. Only when loaded is it a mere description.
+    """
+
+    def __init__(self, source: graph.Node | PairedPool) -> None:
+        self._source = source
+
+    @property
+    def now(self) -> PairedPool:
+        if isinstance(self._source, PairedPool):
+            return self._source
+        return _describe(self._source.operation, self._source.input_tensors[0].shape)
+
+    def get_config(self) -> dict[str, Any]:
+        paired = self.now
+        return {**paired._asdict(), "pool": paired.pool.settings()}
 
     @classmethod
-    def of(cls, node: Node) -> "Pairing":
-        layer = node.operation
-        if isinstance(layer, BasePooling):
-            pool, largest = layer.geometry, layer.largest
-        else:
-            geometry = layer.pool_size, layer.strides, layer.padding
-            rank, largest = len(layer.pool_size), True
-            pool = Pool.of(rank, *geometry, data_format=layer.data_format)
-        size = spatial(node.input_tensors[0].shape, pool.data_format)
-        return cls(layer.name, pool, largest, node.output_tensors[0].dtype, size)
-
-    def dumps(self) -> str:
-        return json.dumps({**self._asdict(), "pool": self.pool.settings()})
+    def from_config(cls, config: dict[str, Any] | str) -> Self:
+        """Format 1 holds the config as JSON."""
+        fields = json.loads(config) if isinstance(config, str) else config
+        size = tuple(fields["input_size"])
+        pool = Pool.of(len(size), **fields["pool"])
+        return cls(PairedPool(**{**fields, "pool": pool, "input_size": size}))
 
 
-@functools.lru_cache(maxsize=1024)
-def loads(text: str) -> Pairing:
-    fields = json.loads(text)
-    size = tuple(fields["input_size"])
-    pool = Pool.of(len(size), **fields["pool"])
-    return Pairing(**{**fields, "pool": pool, "input_size": size})
-
-
-class PairedLayer(SpatialLayer):
-    """A layer that can undo a pool."""
-
-    needs_indices = False
-
-    def __init__(self, pool: Any, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.pool = pool.name if isinstance(pool, layers.Layer) else pool
-        if not isinstance(self.pool, str | None):
-            raise ValueError(f"`pool` must be a layer's name. Received: pool={pool!r}")
-
-    def _agreed(self, given: dict[str, Any], paired: Pairing) -> None:
-        """Raises if an argument that is not None contradicts the paired pool."""
-        for name, theirs in given.items():
-            ours = getattr(self, name)
-            if ours is not None and ours != theirs:
-                raise ValueError(
-                    f"`{name}` must be None or agree with the paired pool "
-                    f"'{paired.name}', which gives {theirs!r}. Received: "
-                    f"{name}={ours!r} in '{self.name}'"
-                )
-
-    def _pair(self, node: Node, keep_input: bool) -> dict[str, Any]:
-        """The call arguments that tie this layer to the pool called in `node`."""
-        pairing = Pairing.of(node)
-        for call in graph.calls(self):
-            text = graph.keyword(call, "pairing")
-            if text and loads(text)[1:3] != pairing[1:3]:
-                raise ValueError(
-                    f"'{self.name}' is shared between the differing pools "
-                    f"'{loads(text).name}' and '{pairing.name}'. Give each pool a "
-                    "layer of its own, with `pool=` if need be."
-                )
-        # An edge that is not needed would stop users from cutting out the decoder.
-        needed = keep_input or None in pairing.input_size
-        edge = {"pool_input": node.input_tensors[0]} if needed else {}
-        return {"pairing": pairing.dumps(), **edge}
-
-    def _find_pool(self, x: keras.KerasTensor, saved: bool) -> Node | None:
-        """The call of the pool to undo. None if a `saved` pairing has to stand in.
-
-        That happens in a model that was cut out of a larger one, without its pools.
-        """
-        kinds = _MAX_OR_MIN if self.needs_indices else _MAX_OR_MIN + _AVERAGE
-        history = graph.ancestors(x)
-        pools = [node for node in history if isinstance(node.operation, kinds)]
-        if self.pool is None:
-            found = _latest_open(x, history)
-        else:
-            found = [node for node in pools if node.operation.name == self.pool]
-        if saved and not found:
-            return None
-        if not found and self.pool is None:
-            doubt = "no max or min pool before it is left to undo"
-        elif not found:
-            kind = "max or min pool" if self.needs_indices else "pool"
-            doubt = f"no {kind} before it in this model is named {self.pool!r}"
-        elif hidden := [node for node in found if node not in pools]:
-            doubt = f"it cannot see which pools {_names(hidden)} leaves open"
-        elif len({node.operation for node in found}) > 1:
-            doubt = f"its branches lead to different pools, {_names(found)}"
-        elif sum(node.operation is found[0].operation for node in pools) > 1:
-            doubt = f"the pool {_names(found)} is called more than once"
-        else:
-            return found[0]
-        raise ValueError(
-            f"'{self.name}' cannot tell which pool to undo: {doubt}. Pools before it: "
-            f"{_names(pools) or 'none'}. {ADVICE}"
-        )
-
-
-def pool_of_indices(indices: Any) -> Node | None:
-    """The call of the pool that made `indices`, if they come straight from one."""
-    node = graph.producer(indices)
-    if node is None or not isinstance(node.operation, BasePooling):
-        return None
-    return node
-
-
-def _latest_open(x: keras.KerasTensor, history: list[Node]) -> list[Node]:
-    """On each branch that leads to `x`, the latest pool that nothing has undone."""
-    names, undone = set(), set()
-    for node in history:
-        if isinstance(node.operation, PairedLayer):
-            if by_indices := _pool_of_call(node):
-                undone.add(by_indices)
-            elif text := graph.keyword(node, "pairing"):
-                names.add(loads(text).name)
-
-    def is_open(node: Node) -> bool:
-        layer = node.operation
-        if isinstance(layer, _MAX_OR_MIN):
-            return node not in undone and layer.name not in names
-        if _undoes(layer):  # With indices from elsewhere, it may have undone any pool.
-            return graph.keyword(node, "pairing") is None
-        inside = graph.sublayers(layer)
-        pools = sum(isinstance(inner, _MAX_OR_MIN) for inner in inside)
-        return pools != sum(map(_undoes, inside))
-
-    return [node for node in graph.ancestors(x, stop=is_open) if is_open(node)]
-
-
-def _pool_of_call(node: Node) -> Node | None:
-    inputs = node.arguments.args[0]
-    return pool_of_indices(inputs[1]) if isinstance(inputs, list | tuple) else None
-
-
-def _undoes(layer: Any) -> bool:
-    return isinstance(layer, PairedLayer) and bool(layer.needs_indices or layer.pool)
-
-
-def _names(nodes: list[Node]) -> str:
-    return ", ".join(sorted({repr(node.operation.name) for node in nodes}))
+def paired_in(node: graph.Node) -> PairedPool | None:
+    """The pool that a call undoes."""
+    pairing = graph.keyword(node, "pairing")
+    return pairing.now if isinstance(pairing, Pairing) else None

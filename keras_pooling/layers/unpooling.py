@@ -5,22 +5,24 @@ from typing import Any, ClassVar
 import keras
 
 from keras_pooling import arguments
-from keras_pooling.backend import Tensor, backend
+from keras_pooling.backend import Tensor
 from keras_pooling.geometry import Checks, Pool, Undo, resized
-from keras_pooling.layers import pairing as pairings
+from keras_pooling.layers import search
 from keras_pooling.layers.base import register, shapes
+from keras_pooling.layers.masks import apart
+from keras_pooling.layers.paired import PairedLayer
+from keras_pooling.layers.pairing import PairedPool
 from keras_pooling.ops.unpooling import (
     Unpooling,
     check_index_dtype,
     run_unpooling,
     unpool_by_indices,
 )
-from keras_pooling.passes.tensors import cast
 
 _GEOMETRY = ("pool_size", "strides", "padding", "dilation_rate", "ceil_mode")
 
 
-class BaseUnpooling(pairings.PairedLayer):
+class BaseUnpooling(PairedLayer):
     _saved = (*_GEOMETRY, "output_size", "pool")
     needs_indices = True
     rank: ClassVar[int]
@@ -36,9 +38,10 @@ class BaseUnpooling(pairings.PairedLayer):
         ceil_mode: bool | None = None,
         output_size: Any = None,
         pool: str | None = None,
+        use_mask: bool = True,
         **kwargs: Any,
     ) -> None:
-        super().__init__(pool, **kwargs)
+        super().__init__(pool, use_mask, **kwargs)
         values = pool_size, strides, padding, dilation_rate, ceil_mode, data_format
         given = dict(zip((*_GEOMETRY, "data_format"), values, strict=True))
         given = {name: value for name, value in given.items() if value is not None}
@@ -51,42 +54,22 @@ class BaseUnpooling(pairings.PairedLayer):
             output_size, "output_size", self.rank
         )
 
-    @backend.entry_point
-    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        if args or (isinstance(inputs, list | tuple) and len(inputs) != 2):
-            raise ValueError(
-                "Pass the values and the indices as one list, and `like` by keyword: "
-                "`layer([values, indices], like=features)`."
-            )
-        values, indices = _split(inputs)
-        if isinstance(values, keras.KerasTensor):
-            kwargs = self._paired_call(values, indices, kwargs)
-        pool = self._settings(indices, kwargs.get("pairing")).undo.pool
-        if indices is not None:
-            check_index_dtype(indices, pool)
-        if "pairing" not in kwargs and self.data_format is None:
-            self.data_format = pool.data_format  # So that a saved model keeps it.
-        return super().__call__(inputs, **kwargs)
-
-    def _paired_call(
-        self, values: Any, indices: Any, kwargs: dict[str, Any]
-    ) -> dict[str, Any]:
-        if indices is None:
-            node = self._find_pool(values, saved="pairing" in kwargs)
-        else:
-            node = pairings.pool_of_indices(indices)
-        if node is None:
-            return kwargs
-        paired = pairings.Pairing.of(node)
+    def _agree(self, paired: PairedPool) -> None:
         if len(paired.pool.windows) != self.rank:
             raise ValueError(
                 f"'{self.name}' has {self.rank} spatial axes, so it cannot undo "
                 f"'{paired.name}', which has {len(paired.pool.windows)}. "
-                f"{pairings.ADVICE}"
+                f"{search.ADVICE}"
             )
-        self._agreed({**paired.pool.settings(), "pool": paired.name}, paired)
-        kwargs.pop("pool_input", None)
-        return {**kwargs, **self._pair(node, keep_input=indices is None)}
+        self._compare({**paired.pool.settings(), "pool": paired.name}, paired)
+
+    def _accept(self, inputs: Any, paired: PairedPool | None) -> None:
+        indices = _split(inputs)[1]
+        pool = paired.pool if paired else self._unpaired(indices)
+        if indices is not None:
+            check_index_dtype(indices, pool)
+        if paired is None and self.data_format is None:
+            self.data_format = pool.data_format  # So that a saved model keeps it.
 
     def _unpaired(self, indices: Any) -> Pool:
         if indices is None:
@@ -94,7 +77,7 @@ class BaseUnpooling(pairings.PairedLayer):
                 f"'{self.name}' finds its pool only while a Sequential or Functional "
                 "model is built. On real tensors, pass the indices: "
                 "`x, indices = MaxPooling2D(2, return_indices=True)(features)`, then "
-                "`MaxUnpooling2D(2)([x, indices], like=features)`."
+                f"`MaxUnpooling2D(2)([x, indices], like=features)`. {search.ONE_MODEL}"
             )
         if self.geometry is None:
             raise ValueError(
@@ -104,35 +87,33 @@ class BaseUnpooling(pairings.PairedLayer):
             )
         return self.geometry
 
-    def _settings(self, indices: Any, pairing: str | None) -> Unpooling:
-        if pairing is None:
-            return Unpooling(Undo(self._unpaired(indices), self.output_size))
-        paired = pairings.loads(pairing)
-        undo = Undo(paired.pool, self.output_size, paired.input_size)
-        return Unpooling(undo, trusted=True, largest=paired.largest)
+    def _undo(self, inputs: Any, paired: PairedPool | None) -> Undo:
+        indices = _split(inputs)[1]
+        if paired is None:
+            return Undo(self._unpaired(indices), self.output_size)
+        # On JAX, `predict` runs a model at sizes that it was not built for.
+        note = paired.note(indices)
+        size = note.size if note else paired.input_size
+        return Undo(paired.pool, self.output_size, size)
 
     def call(
-        self,
-        inputs: Any,
-        *,
-        like: Tensor = None,
-        pairing: str | None = None,
-        pool_input: Tensor = None,
+        self, inputs: Any, *, like: Tensor = None, pool_input: Tensor = None
     ) -> Tensor:
-        values, indices = _split(inputs)
-        values, settings = self._values(values), self._settings(indices, pairing)
-        if indices is not None:
-            return unpool_by_indices(settings.undo, values, indices, like, pool_input)
-        pool_input = cast(pool_input, pairings.loads(pairing).dtype)
-        return run_unpooling(settings, values, None, like, pool_input)
+        (values, indices), paired = _split(inputs), self._call.paired
+        x, undo = self._values(values), self._undo(inputs, paired)
+        if paired is None or indices is not None:
+            y = unpool_by_indices(undo, x, indices, like, pool_input)
+        else:
+            indices = paired.indices(pool_input)
+            y = run_unpooling(Unpooling(undo, True), x, indices, like, pool_input)
+        return apart(y, values)
 
     def compute_output_spec(self, inputs: Any, **kwargs: Any) -> Any:
         values, indices = _split(inputs)
-        settings = self._settings(indices, kwargs.get("pairing"))
+        undo = self._undo(inputs, self._paired(kwargs))
         others = indices, kwargs.get("like"), kwargs.get("pool_input")
-        axes = settings.axes(Checks(), *shapes(values, *others))
-        sizes = [axis.length for axis in axes]
-        shape = resized(values.shape, sizes, settings.undo.pool.data_format)
+        axes = Unpooling(undo).axes(Checks(), *shapes(values, *others))
+        shape = resized(values.shape, [a.length for a in axes], undo.pool.data_format)
         return keras.KerasTensor(shape, self._output_dtype(values))
 
     def compute_output_shape(self, input_shape: Any) -> Any:
@@ -144,9 +125,14 @@ class BaseUnpooling(pairings.PairedLayer):
 
 
 def _split(inputs: Any) -> tuple[Any, Any]:
-    return (
-        (inputs[0], inputs[1]) if isinstance(inputs, list | tuple) else (inputs, None)
-    )
+    if not isinstance(inputs, list | tuple):
+        return inputs, None
+    if len(inputs) != 2:
+        raise ValueError(
+            "Pass the values and the indices as one list, and `like` by keyword: "
+            "`layer([values, indices], like=features)`."
+        )
+    return inputs[0], inputs[1]
 
 
 @register
@@ -173,6 +159,7 @@ class MaxUnpooling2D(BaseUnpooling):
             the pool. What is left at None comes from the paired pool.
         output_size: The spatial size of the output, if `like` does not give it.
         pool: The name of the pool to undo.
+        use_mask: Whether to bring back the mask of the pool's input, or of `like`.
 
     >>> model = keras.Sequential(
     ...     [keras.Input((13, 13, 8)), kp.MaxPooling2D(), kp.MaxUnpooling2D()]

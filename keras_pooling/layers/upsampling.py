@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import keras
 
 from keras_pooling import arguments
-from keras_pooling.backend import Tensor, backend
+from keras_pooling.backend import Tensor
 from keras_pooling.geometry import (
     Checks,
     Shape,
@@ -14,12 +14,21 @@ from keras_pooling.geometry import (
     spatial,
     spatial_rank,
 )
-from keras_pooling.layers import pairing as pairings
-from keras_pooling.layers.base import SpatialLayer, register, shapes
+from keras_pooling.layers import search
+from keras_pooling.layers.base import register, shapes
+from keras_pooling.layers.masks import (
+    MaskedLayer,
+    apart,
+    mask_spec,
+    with_channel,
+    without_channel,
+)
+from keras_pooling.layers.paired import PairedLayer
+from keras_pooling.layers.pairing import PairedPool
 from keras_pooling.ops.upsampling import Upsampling, run_matching, run_upsampling
 
 
-class BaseUpsampling(pairings.PairedLayer):
+class BaseUpsampling(PairedLayer):
     _saved = ("size", "padding", "output_size", "pool")
     repeats: ClassVar[bool]
 
@@ -31,9 +40,10 @@ class BaseUpsampling(pairings.PairedLayer):
         *,
         output_size: Any = None,
         pool: str | None = None,
+        use_mask: bool = True,
         **kwargs: Any,
     ) -> None:
-        super().__init__(pool, **kwargs)
+        super().__init__(pool, use_mask, **kwargs)
         if pool is None:
             size = 2 if size is None else size
             padding = "valid" if padding is None else padding
@@ -44,52 +54,36 @@ class BaseUpsampling(pairings.PairedLayer):
         from_pool = pool is not None and data_format is None
         self.data_format = None if from_pool else arguments.data_format(data_format)
 
-    @backend.entry_point
-    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        if args:
-            raise ValueError("Pass `like` by keyword: `layer(x, like=features)`.")
-        if self.pool is not None and isinstance(inputs, keras.KerasTensor):
-            node = self._find_pool(inputs, saved="pairing" in kwargs)
-            if node is not None:
-                paired = pairings.Pairing.of(node)
-                theirs = paired.pool.settings()
-                size = theirs["strides"]
-                if isinstance(self.size, int) and len(set(size)) == 1:
-                    size = size[0]
-                shared = {name: theirs[name] for name in ("padding", "data_format")}
-                self._agreed({"size": size, **shared}, paired)
-                kwargs.pop("pool_input", None)
-                kwargs.update(self._pair(node, keep_input=True))
-        return super().__call__(inputs, **kwargs)
+    def _agree(self, paired: PairedPool) -> None:
+        theirs = paired.pool.settings()
+        size = theirs["strides"]
+        if isinstance(self.size, int) and len(set(size)) == 1:
+            size = size[0]
+        shared = {name: theirs[name] for name in ("padding", "data_format")}
+        self._compare({"size": size, **shared}, paired)
 
-    def _settings(self, shape: Shape, pairing: str | None) -> Upsampling:
-        if pairing is not None:
-            paired = pairings.loads(pairing)
-            undo = Undo.of(paired.pool, self.output_size, paired.input_size)
-            return Upsampling(undo, self.repeats)
+    def _undo(self, inputs: Tensor, paired: PairedPool | None) -> Undo:
+        if paired is not None:
+            return Undo.of(paired.pool, self.output_size, paired.input_size)
         if self.pool is not None:
             raise ValueError(
                 f"'{self.name}' finds its pool only while a Sequential or Functional "
                 "model is built. On real tensors, give `size` and `like=` instead. "
-                f"Received: pool={self.pool!r}"
+                f"{search.ONE_MODEL} Received: pool={self.pool!r}"
             )
         given = self.size, self.padding, self.output_size, self.data_format
-        return Upsampling.of(shape, self.repeats, *given)
+        return Upsampling.of(inputs.shape, self.repeats, *given).undo
 
     def call(
-        self,
-        inputs: Tensor,
-        *,
-        like: Tensor = None,
-        pairing: str | None = None,
-        pool_input: Tensor = None,
+        self, inputs: Tensor, *, like: Tensor = None, pool_input: Tensor = None
     ) -> Tensor:
         x = self._values(inputs)
-        return run_upsampling(self._settings(x.shape, pairing), x, like, pool_input)
+        settings = Upsampling(self._undo(x, self._call.paired), self.repeats)
+        return apart(run_upsampling(settings, x, like, pool_input), inputs)
 
     def compute_output_spec(self, inputs: Any, **kwargs: Any) -> Any:
         x = self._values(inputs)
-        undo = self._settings(x.shape, kwargs.get("pairing")).undo
+        undo = self._undo(x, self._paired(kwargs))
         given = shapes(x, kwargs.get("like"), kwargs.get("pool_input"))
         sizes = [axis.length for axis in undo.under(Checks(), *given)]
         shape = resized(x.shape, sizes, undo.pool.data_format)
@@ -114,6 +108,8 @@ class NNUpsample(BaseUpsampling):
         data_format: "channels_last" or "channels_first".
         output_size: The spatial size of the output, if `like` does not give it.
         pool: The name of a max, min or average pool to undo.
+        use_mask: Whether to bring back the mask of `like` or of the pool's input, or
+            else to give each cell the mask of its value.
 
     >>> x = np.array([1, 2], "float32")[None, :, None]
     >>> np.ravel(NNUpsample(2, output_size=5)(x)).tolist()
@@ -137,24 +133,35 @@ class BedOfNails(BaseUpsampling):
 
 
 @register
-class MatchSize(SpatialLayer):
+class MatchSize(MaskedLayer):
     """Gives `x` the spatial size of `reference`, when called on `[x, reference]`.
 
-    It crops, or repeats the edge, at the end of each axis.
+    It crops, or repeats the edge, at the end of each axis. So it does with the mask.
 
     >>> x = np.array([1, 2], "float32")[None, :, None]
     >>> np.ravel(MatchSize()([x, np.zeros((1, 3, 8))])).tolist()
     [1.0, 2.0, 2.0]
     """
 
-    def __init__(self, data_format: str | None = None, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(
+        self, data_format: str | None = None, *, use_mask: bool = True, **kwargs: Any
+    ) -> None:
+        super().__init__(use_mask, **kwargs)
         self.data_format = arguments.data_format(data_format)
 
     def call(self, inputs: Any) -> Tensor:
         x, reference = _pair(inputs)
         spatial_rank(reference.shape, spatial_rank(x.shape))
-        return run_matching(self.data_format, self._values(x), reference)
+        return apart(run_matching(self.data_format, self._values(x), reference), x)
+
+    def _mask(self, inputs: Any, mask: Tensor) -> Tensor:
+        (x, reference), layout = inputs, self.data_format
+        if mask is None:
+            return None
+        if isinstance(x, keras.KerasTensor):
+            return mask_spec(self.compute_output_shape(shapes(*inputs)), layout)
+        mask = run_matching(layout, with_channel(mask, x, layout), reference)
+        return without_channel(mask, layout)
 
     def compute_output_shape(self, input_shape: Any) -> Shape:
         shape, reference = map(tuple, input_shape)

@@ -2,6 +2,7 @@
 
 from keras_pooling.ops.filters import blur_pool, decimate, filtered_upsample
 from keras_pooling.ops.flat_indices import from_flat_indices, to_flat_indices
+from keras_pooling.ops.global_pooling import global_max_pool, global_min_pool
 from keras_pooling.ops.pooling import max_pool, min_pool
 from keras_pooling.ops.unpooling import max_unpool
 from keras_pooling.ops.upsampling import bed_of_nails, nn_upsample
@@ -12,6 +13,8 @@ __all__ = [
     "decimate",
     "filtered_upsample",
     "from_flat_indices",
+    "global_max_pool",
+    "global_min_pool",
     "max_pool",
     "max_unpool",
     "min_pool",

@@ -6,7 +6,13 @@ import keras
 
 from keras_pooling import arguments, kernels, plan
 from keras_pooling.backend import Linear, Step, Tensor, backend
-from keras_pooling.geometry import Shape, show, spatial, spatial_dims, spatial_rank
+from keras_pooling.geometry import (
+    Shape,
+    refuse_empty,
+    refuse_long,
+    spatial_dims,
+    spatial_rank,
+)
 from keras_pooling.jobs import Filters, Line
 from keras_pooling.kernels import Filter, Kernel
 from keras_pooling.ops.inputs import as_tensor, described
@@ -64,12 +70,12 @@ class Filtering(NamedTuple):
 @backend.compiled
 def run_filtering(settings: Filtering, x: Tensor) -> Tensor:
     shape, layout = shape_of(x), settings.data_format
-    if 0 in show(spatial(shape, layout)):
-        raise ValueError(f"No spatial axis may be empty. Received: shape {show(shape)}")
+    refuse_empty(shape, layout)
     if not keras.backend.is_float_dtype(dtype_of(x)):
         x = cast(x, keras.config.floatx())
     pairs = zip(spatial_dims(len(shape) - 2, layout), settings.filters(), strict=True)
     lines = [Line(dim, fir, shape[dim], fir.output(shape[dim])) for dim, fir in pairs]
+    refuse_long(*[n for line in lines for n in (line.length, line.outputs)])
     name = settings.kernels[0] if isinstance(settings.kernels[0], str) else None
     job = Filters(tuple(lines), *described(x, layout), name, settings.boundary)
     transpose = Step(filters, plan.filters, job._replace(transposed=True))

@@ -7,8 +7,8 @@ import numpy as np
 from keras import ops
 
 from keras_pooling.backend import Tensor, backend
-from keras_pooling.geometry import known
-from keras_pooling.passes.tensors import dtype_of
+from keras_pooling.geometry import Checks, Shape, known, resized, show, spatial
+from keras_pooling.passes.tensors import cast, dtype_of, shape_of
 
 
 def as_tensor(x: Any) -> Tensor:
@@ -20,6 +20,11 @@ def as_tensor(x: Any) -> Tensor:
         )
     if x is None:
         return None
+    if isinstance(x, list | tuple) and not any(
+        map(ops.is_tensor, keras.tree.flatten(x))
+    ):
+        wide = np.asarray(x)  # Keras would wrap large integers round.
+        x = wide if wide.dtype.kind in "iu" and np.abs(wide).max() >= 2**31 else x
     if not isinstance(x, np.ndarray) or x.dtype not in (np.int64, np.uint64):
         return backend.convert(x)
     if backend.widest_int == "int64":
@@ -32,7 +37,34 @@ def as_tensor(x: Any) -> Tensor:
     return ops.convert_to_tensor(x)
 
 
+def fitted_mask(mask: Tensor, shape: Shape, data_format: str, checks: Checks) -> Tensor:
+    """The mask of an input of this shape, as booleans with a channel axis.
+
+    As in Keras's own layers, a mask may leave out the last axes.
+    """
+    given, wanted = shape_of(mask), (shape[0], *spatial(shape, data_format))
+    checks.equal(
+        given,
+        wanted[: len(given)],
+        lambda: (
+            f"`mask` must have the shape {show(wanted)}: the input's, without its "
+            "channels. A layer with `use_mask=False` ignores it. Received: a mask of "
+            f"shape {show(given)}"
+        ),
+    )
+    mask = cast(mask, "bool")
+    if rest := len(wanted) - len(given):
+        mask = ops.broadcast_to(backend.reshape(mask, (*given, *[1] * rest)), wanted)
+    return backend.reshape(
+        mask, resized((shape[0], *[1] * len(wanted)), wanted[1:], data_format)
+    )
+
+
+def channel_dim(data_format: str) -> int:
+    return 1 if data_format == "channels_first" else -1
+
+
 def described(x: Tensor, data_format: str) -> tuple[int | None, str]:
     """The channel count and the type, as a job holds them."""
-    channels = x.shape[1 if data_format == "channels_first" else -1]
+    channels = x.shape[channel_dim(data_format)]
     return channels if known(channels) else None, dtype_of(x)

@@ -2,13 +2,16 @@
 
 from typing import Any, NamedTuple
 
+from keras import ops
+
 from keras_pooling import arguments, plan
 from keras_pooling.backend import Linear, Step, Tensor, backend
 from keras_pooling.geometry import Axis, Checks, Pool, spatial_rank
 from keras_pooling.jobs import Windows
-from keras_pooling.ops.inputs import as_tensor, described
+from keras_pooling.ops.inputs import as_tensor, channel_dim, described, fitted_mask
+from keras_pooling.passes import masks, matching
 from keras_pooling.passes import pooling as passes
-from keras_pooling.passes.tensors import shape_of
+from keras_pooling.passes.tensors import cast, shape_of
 from keras_pooling.plan import Route
 
 
@@ -17,6 +20,7 @@ class Pooling(NamedTuple):
     largest: bool
     return_indices: bool
     steady: bool = True  # See `Windows`.
+    from_keras: bool = False  # For `indices_of`: did Keras's own layer pool?
 
     @classmethod
     def of(cls, x: Tensor, largest: bool, indices: Any, *geometry: Any) -> "Pooling":
@@ -27,24 +31,59 @@ class Pooling(NamedTuple):
 
 
 @backend.compiled
-def run_pooling(settings: Pooling, x: Tensor) -> Any:
-    pool, largest, return_indices, steady = settings
-    checks = Checks()
-    axes = pool.over(shape_of(x), checks)
-    job = Windows(axes, *described(x, pool.data_format), largest, steady=steady)
-    values, indices = _pool(job, backend.checked(x, checks.pending), return_indices)
-    if not return_indices:
+def run_pooling(settings: Pooling, x: Tensor, mask: Tensor) -> Any:
+    job, x, mask = _prepare(settings.pool, settings.largest, x, mask)
+    if mask is None:
+        job = job._replace(steady=settings.steady)
+        values, indices = _pool(job, x, settings.return_indices)
+    else:
+        indices = find_indices(job, x, mask)
+        values = backend.apply(placing(job, indices).transposed, x)
+        zero = backend.constant(0, job.dtype, x)
+        values = backend.where(_any_unmasked(job, mask), values, zero)
+    if not settings.return_indices:
         return values
-    backend.vouch(indices, axes)
+    backend.vouch(indices, job.axes)
     return values, indices
 
 
-def _route(job: Windows, x: Tensor) -> Route:
-    return backend.plan(plan.pooling, job, x).route
+@backend.compiled
+def pool_mask(pool: Pool, x: Tensor, mask: Tensor) -> Tensor:
+    """Which windows of `x` have an unmasked cell."""
+    job, _, mask = _prepare(pool, True, x, mask)
+    return ops.squeeze(_any_unmasked(job, mask), channel_dim(pool.data_format))
+
+
+def _any_unmasked(job: Windows, mask: Tensor) -> Tensor:
+    job = job.on_mask(plan.mask_dtype(backend.target(mask)))
+    return cast(_pool(job, cast(mask, job.dtype), False)[0], "bool")
+
+
+@backend.compiled
+def indices_of(settings: Pooling, x: Tensor, mask: Tensor) -> Tensor:
+    """The indices alone."""
+    job, x, mask = _prepare(settings.pool, settings.largest, x, mask)
+    indices = find_indices(job, x, mask)
+    route = backend.plan(plan.rematch, job, x).route
+    if not settings.from_keras or route is Route.BY_INDICES:
+        return indices
+    given = settings.pool.settings()  # A graph merges this pool with the layer's.
+    names = "pool_size", "strides", "padding", "data_format"
+    pooled = ops.max_pool(x, *[given[name] for name in names])
+    return backend.run(Step(matching.rematch, plan.rematch, job), x, pooled, indices)
+
+
+def _prepare(
+    pool: Pool, largest: bool, x: Tensor, mask: Tensor
+) -> tuple[Windows, Tensor, Tensor]:
+    shape, layout, checks = shape_of(x), pool.data_format, Checks()
+    job = Windows(pool.over(shape, checks), *described(x, layout), largest)
+    mask = None if mask is None else fitted_mask(mask, shape, layout, checks)
+    return job, backend.checked(x, checks.pending), mask
 
 
 def _pool(job: Windows, x: Tensor, return_indices: bool) -> tuple[Tensor, Tensor]:
-    route = _route(job, x)
+    route = backend.plan(plan.pooling, job, x).route
     if route is Route.POOL_WITH_INDICES:
         return backend.pool_with_indices(job, x, return_indices)
     if route is Route.SCATTER:
@@ -72,11 +111,11 @@ def _pool(job: Windows, x: Tensor, return_indices: bool) -> tuple[Tensor, Tensor
     return backend.with_derivative(step, derivative, x), indices
 
 
-def find_indices(job: Windows, x: Tensor) -> Tensor:
+def find_indices(job: Windows, x: Tensor, mask: Tensor = None) -> Tensor:
     """A graph works them out once for a pool, its gradient and its unpooling."""
     job = job._replace(steady=True)  # Or it would differ from the unpooling's job.
-    if _route(job, x) is Route.POOL_WITH_INDICES:
-        return backend.pool_with_indices(job, x, True)[1]
+    if mask is not None:
+        return backend.run(Step(masks.winners, plan.masked_winners, job), x, mask)
     return backend.run(Step(passes.winners, plan.winners, job), x)
 
 
@@ -96,12 +135,15 @@ def max_pool(
     return_indices: bool = False,
     dilation_rate: Any = 1,
     ceil_mode: bool = False,
+    mask: Tensor = None,
     data_format: str | None = None,
 ) -> Any:
     """The largest value of each window. See `MaxPooling2D` for the arguments."""
     x = as_tensor(inputs)
     geometry = pool_size, strides, padding, dilation_rate, ceil_mode, data_format
-    return run_pooling(Pooling.of(x, True, return_indices, *geometry), x)
+    return run_pooling(
+        Pooling.of(x, True, return_indices, *geometry), x, as_tensor(mask)
+    )
 
 
 @backend.entry_point
@@ -114,9 +156,12 @@ def min_pool(
     return_indices: bool = False,
     dilation_rate: Any = 1,
     ceil_mode: bool = False,
+    mask: Tensor = None,
     data_format: str | None = None,
 ) -> Any:
     """The smallest value of each window. See `MaxPooling2D` for the arguments."""
     x = as_tensor(inputs)
     geometry = pool_size, strides, padding, dilation_rate, ceil_mode, data_format
-    return run_pooling(Pooling.of(x, False, return_indices, *geometry), x)
+    return run_pooling(
+        Pooling.of(x, False, return_indices, *geometry), x, as_tensor(mask)
+    )

@@ -10,7 +10,7 @@ from keras_pooling.backend import Tensor, backend
 from keras_pooling.geometry import Axis, Checks, Pool, Shape, Undo, show, spatial_rank
 from keras_pooling.jobs import Windows
 from keras_pooling.ops.inputs import as_tensor, described
-from keras_pooling.ops.pooling import find_indices, placing
+from keras_pooling.ops.pooling import placing
 from keras_pooling.passes import scatter
 from keras_pooling.passes.tensors import shape_of
 
@@ -18,7 +18,6 @@ from keras_pooling.passes.tensors import shape_of
 class Unpooling(NamedTuple):
     undo: Undo
     trusted: bool = False  # Whether each index is known to name a real cell.
-    largest: bool = True  # Used where the indices are found from the pool's input.
 
     def axes(
         self,
@@ -109,15 +108,9 @@ def run_unpooling(
     checks = Checks()
     axes = settings.axes(checks, *map(shape_of, (values, indices, like, pool_input)))
     values, pool = backend.checked(values, checks.pending), settings.undo.pool
-    if indices is None:
-        windows = pool.over(shape_of(pool_input), Checks())
-        job = Windows(
-            windows, *described(pool_input, pool.data_format), settings.largest
-        )
-        indices = find_indices(job, pool_input)
     job = Windows(axes, *described(values, pool.data_format))
     job = job._replace(add=False, trusted=settings.trusted)
-    return backend.apply(placing(job, indices), values)
+    return backend.apply(placing(job, backend.sized_like(indices, values)), values)
 
 
 @backend.entry_point

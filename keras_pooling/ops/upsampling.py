@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from keras import ops
+
 from keras_pooling import arguments, plan
 from keras_pooling.backend import Linear, Step, Tensor, backend
 from keras_pooling.geometry import (
@@ -10,6 +12,8 @@ from keras_pooling.geometry import (
     Pool,
     Shape,
     Undo,
+    refuse_large,
+    resized,
     spatial_dims,
     spatial_rank,
 )
@@ -36,7 +40,8 @@ class Upsampling(NamedTuple):
         rank = spatial_rank(
             shape, arguments.fixed_rank(size=size, output_size=output_size)
         )
-        size = arguments.per_axis(size, "size", rank)
+        given, size = size, arguments.per_axis(size, "size", rank)
+        refuse_large(size, "size", given)
         padding = arguments.padding_mode(padding)
         pool = Pool.of(rank, size, padding=padding, data_format=data_format)
         return cls(Undo.of(pool, output_size), repeat)
@@ -65,6 +70,13 @@ def run_matching(data_format: str, x: Tensor, reference: Tensor) -> Tensor:
         for dim in spatial_dims(len(shape) - 2, data_format)
     )
     return _spread(Blocks(axes, *described(x, data_format), repeat=True), x)
+
+
+def blank(x: Tensor, size: Any, data_format: str) -> Tensor:
+    """One channel of zero bytes, with the batch of `x` and that size."""
+    return ops.zeros(
+        resized((shape_of(x)[0], *[1] * (len(size) + 1)), size, data_format), "uint8"
+    )
 
 
 def _spread(job: Blocks, x: Tensor) -> Tensor:

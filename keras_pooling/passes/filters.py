@@ -103,8 +103,11 @@ def _gain(line: Line, output: Any, x: Tensor) -> Any:
     sums = np.cumsum([(0.0, *taps) for taps in fir.phases], axis=1).ravel()
     row = phase * (fir.width + 1)
     start, end = (row + xp.clip(n - first, 0, fir.width) for n in (0, line.length))
-    inside = _look_up(sums, end, x) - _look_up(sums, start, x)
-    nothing = xp.abs(inside) <= 1e-6
+    # A graph works in float32, where a few of many taps would be lost in one sum.
+    coarse = sums.astype("float32").astype("float64")
+    parts = [coarse, sums - coarse] if fir.width > 64 else [sums]
+    inside = sum(_look_up(part, end, x) - _look_up(part, start, x) for part in parts)
+    nothing = xp.abs(inside) <= 1e-6 * min(64 / fir.width, 1) ** 2
     whole = _look_up(sums, row + fir.width, x)
     return xp.where(nothing, 1, whole / xp.where(nothing, 1, inside))
 

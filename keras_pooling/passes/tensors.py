@@ -30,7 +30,7 @@ def with_sizes(shape: Shape, first_dim: int, sizes: Sequence[Size]) -> Shape:
 
 
 def cast(x: Tensor, dtype: str) -> Tensor:
-    return x if dtype_of(x) == dtype else ops.cast(x, dtype)
+    return x if dtype_of(x) == dtype else backend.cast(x, dtype)
 
 
 def stored(style: Style, x: Tensor) -> Tensor:

@@ -37,7 +37,12 @@ LAYERS = {
     "Decimate": (1, {"factor": 3, "kernel": [1, 2, 3], "boundary": "reflect"}),
     "BlurPool": (3, {"filter_size": (2, 3, 1), "strides": 3}),
     "FilteredUpsample": (2, {"size": (3, 2), "kernel": "cubic", "boundary": "zeros"}),
-    "MatchSize": (2, {}),
+    "MatchSize": (2, {"use_mask": False}),
+    **{
+        f"Global{m}Pooling{r}D": (r, {"keepdims": True})
+        for m in ("Max", "Min")
+        for r in (1, 2, 3)
+    },
 }
 every_layer = pytest.mark.parametrize("name", LAYERS)
 
@@ -138,7 +143,9 @@ def test_shapes_without_tensors():
     assert tuple(frames.shape) == (2, 3, 2, 2, 1)
 
 
-def test_a_dropped_mask_warns():
+@pytest.mark.parametrize("name", ["Decimate", "MaxPooling1D"])
+def test_a_dropped_mask_warns(name):
+    layer = getattr(kp, name)(**({} if name == "Decimate" else {"use_mask": False}))
     masked = layers.Masking()(tensor(noise(1, 4, 2)))
     with pytest.warns(UserWarning, match="mask"):
-        kp.MaxPooling1D()(masked)
+        layer(masked)

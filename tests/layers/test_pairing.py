@@ -260,3 +260,161 @@ def test_a_decoder_cut_out_of_a_model_reloads(tmp_path):
     assert_same(decoder([values, indices]), round_trip(X, 2))
     with pytest.raises(ValueError, match="from 0 to 3"):
         decoder([values, indices + 4])
+
+
+SQUARE = single([[1, 2], [4, 3]])
+
+
+def swapped(model, old, new):
+    """A clone with `new()` for each layer of the class `old`."""
+
+    def swap(layer):
+        return (
+            new() if isinstance(layer, old) else layer.from_config(layer.get_config())
+        )
+
+    return keras.models.clone_model(model, clone_function=swap)
+
+
+def functional(*parts, shape=(2, 2, 1)):
+    x = inputs = keras.Input(shape)
+    for part in parts:
+        x = part(x)
+    return keras.Model(inputs, x)
+
+
+@pytest.mark.parametrize("base", [kp.MaxPooling2D, layers.MaxPooling2D])
+def test_a_subclass_that_overrides_call_is_refused(base):
+    class Smallest(base):
+        def call(self, inputs):
+            return -super().call(-inputs)
+
+    class Renamed(base):
+        pass
+
+    with pytest.raises(ValueError, match="overrides `call`"):
+        stack(Smallest(2), kp.MaxUnpooling2D())
+    assert plain(functional(Renamed(2), kp.MaxUnpooling2D())(SQUARE)) == [
+        [0, 0],
+        [4, 0],
+    ]
+    model = functional(Smallest(2, name="p"), kp.NNUpsample(pool="p"))
+    assert plain(model(SQUARE)) == [[1, 1], [1, 1]]
+
+
+@pytest.mark.parametrize("name", ["p", None])
+@pytest.mark.parametrize("how", ["clone", "config"])
+def test_a_pool_that_was_swapped_out_is_missed(name, how):
+    model = functional(kp.MaxPooling2D(name="p"), kp.MaxUnpooling2D(pool=name))
+    config = model.get_config()
+    mean = layers.AveragePooling2D(2, name="p")
+    config["layers"][1].update(keras.saving.serialize_keras_object(mean))
+    with pytest.raises(ValueError, match="cannot tell which pool"):
+        if how == "config":
+            keras.Model.from_config(config)
+        swapped(model, kp.MaxPooling2D, lambda: mean) if how == "clone" else None
+
+
+def test_a_renamed_pool_is_missed():
+    for back in (kp.MaxUnpooling2D(pool="p"), kp.NNUpsample(pool="p")):
+        model = functional(kp.MaxPooling2D(name="p"), back)
+        with pytest.raises(ValueError, match="named 'p'"):
+            swapped(model, kp.MaxPooling2D, lambda: kp.MinPooling2D(name="q"))
+
+
+def test_indices_from_a_new_source_lose_the_old_pairing():
+    model = functional(kp.MaxPooling2D(return_indices=True), kp.MaxUnpooling2D())
+    inner = functional(kp.MaxPooling2D(2, 1, return_indices=True))
+    with pytest.raises(ValueError, match="needs `pool_size`"):
+        swapped(model, kp.MaxPooling2D, lambda: inner)
+
+
+def test_a_clone_can_swap_the_unpooling_for_any_layer():
+    model = functional(kp.MaxPooling2D(), kp.MaxUnpooling2D())
+    clone = swapped(model, kp.MaxUnpooling2D, layers.UpSampling2D)
+    assert plain(clone(SQUARE)) == [[4, 4], [4, 4]]
+
+
+def test_a_clone_can_share_the_unpooling():
+    model = functional(kp.MaxPooling2D(), kp.MaxUnpooling2D())
+    clone = keras.models.clone_model(
+        model, clone_function=lambda x: kp.MinPooling2D() if x is model.layers[1] else x
+    )
+    assert plain(clone(SQUARE)) == [[1, 0], [0, 0]]
+    assert plain(model(SQUARE)) == [[0, 0], [4, 0]]
+
+
+@pytest.mark.parametrize("kind", [kp.MaxPooling1D, layers.MaxPooling1D])
+def test_a_reconfigured_pool_is_read_as_it_is_now(kind, tmp_path):
+    model = functional(kind(2), kp.MaxUnpooling1D(), shape=(3, 1))
+    pool = model.layers[1]
+    pool.dtype_policy = "float16"
+    assert plain(model(single([1, 1.0001, 2]))) == [1, 0, 0]
+    pool.pool_size = (3,)
+    for copy in (model, reloaded(model, tmp_path / "a.keras")):
+        assert plain(copy(single([1, 1, 2]))) == [0, 0, 2]
+
+
+def test_a_nested_model_is_read_by_its_graph():
+    def inner(*rest):
+        mean = layers.AveragePooling2D(1, name="mean")
+        return functional(mean, kp.NNUpsample(pool="mean"), *rest, shape=(6, 6, 3))
+
+    model = stack(kp.MaxPooling2D(), inner(), kp.MaxUnpooling2D())
+    assert_same(model(X), round_trip(X, 2))
+    with pytest.raises(ValueError, match="leaves open"):
+        stack(kp.MaxPooling2D(), inner(kp.MaxPooling2D(1)), kp.MaxUnpooling2D())
+
+
+def test_the_error_for_two_halves_shows_a_cure_that_works():
+    cure = r"Sequential\(\[\*encoder.layers, \*decoder.layers\]\).*kp.split"
+    for build in (keras.Sequential, lambda parts: stack(*parts)):
+        encoder = keras.Sequential([kp.MaxPooling2D()])
+        decoder = keras.Sequential([kp.MaxUnpooling2D()])
+        with pytest.raises(ValueError, match=cure):
+            build([encoder, decoder])(X)
+    assert_same(
+        keras.Sequential([*encoder.layers, *decoder.layers])(X), round_trip(X, 2)
+    )
+
+
+@pytest.mark.parametrize("indices", [False, True])
+def test_rematerialization_keeps_the_gradients(indices):
+    def trained(mode):
+        keras.utils.set_random_seed(0)
+        inputs = keras.Input((None, None, 3))
+        x = layers.Dense(3)(inputs)
+        with keras.RematScope(mode):
+            y = kp.MaxUnpooling2D()(kp.MaxPooling2D(return_indices=indices)(x))
+            y = kp.NNUpsample()(kp.MinPooling2D()(y), like=x)
+        model = keras.Model(inputs, y)
+        model.compile("sgd", "mse")
+        model.train_on_batch(X, X)
+        return model.get_weights()[0]
+
+    assert_same(trained("full"), trained(None))
+
+
+def test_another_length_than_the_model_was_built_for():
+    pool = kp.MaxPooling1D(3, 2, "same", return_indices=True)
+    model, x = (
+        functional(pool, kp.MaxUnpooling1D(), shape=(13, 1)),
+        single(np.eye(14)[5]),
+    )
+    if BACKEND == "jax":
+        assert_same(model.predict(x, verbose=0), x)
+    assert_same(run(MODES[-1 if BACKEND == "tensorflow" else 0], model.call, x), x)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("geometry", [(2, 2), (3, 3, "same")])
+def test_each_value_of_keras_pool_goes_to_its_own_cell(mode, geometry):
+    x = noise(8, 29, 30, 32)
+    x[noise(*x.shape, seed=1) > 1] = np.nan
+    x[0, :2, :2, 0] = [[np.nan, 1], [5, 2]]
+    inputs = keras.Input(x.shape[1:])
+    pooled = layers.MaxPooling2D(*geometry)(inputs)
+    pooled, y = run(mode, keras.Model(inputs, [pooled, kp.MaxUnpooling2D()(pooled)]), x)
+    placed = (y != 0) & ~(y < -1e30)  # That stands for a window of nothing but NaN.
+    assert_same(y[placed], x[placed])
+    assert placed.sum() == (~(pooled < -1e30)).sum()

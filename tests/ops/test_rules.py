@@ -177,6 +177,27 @@ ZEROS = np.zeros((1, 4, 4, 1), "uint8")
         (lambda: kp.MaxPooling2D(True), "pool_size=True"),
         (lambda: kp.MaxPooling2D("2"), "pool_size='2'"),
         (lambda: kp.MaxPooling2D(2**15), "at most"),
+        (lambda: kp.MaxPooling1D(5, dilation_rate=10**9), "`dilation_rate`.*at most"),
+        (lambda: kp.MaxPooling1D(999, dilation_rate=2**15), "may span at most"),
+        (lambda: kp.MaxPooling1D(2, 2**16, dilation_rate=3), "strides=65536"),
+        (lambda: kp.MaxPooling1D(2, 2**31), "`strides`.*at most"),
+        (lambda: kp.MaxPooling1D(padding=[(0, 2**31)]), "`padding`.*at most"),
+        (lambda: kp.NNUpsample(10**6), "`size`.*at most"),
+        (lambda: kp.BedOfNails(10**4)(X), "`size`.*at most.* size=10000"),
+        (lambda: kp.NNUpsample(2**16)(noise(1, 2**15, 1)), r"2\*\*30"),
+        (lambda: kp.FilteredUpsample(2**15)(noise(1, 2**16, 1)), r"2\*\*30"),
+        (lambda: kp.ops.decimate(X, 10**7), "`factor`.*at most"),
+        (lambda: kp.ops.decimate(X, 2, np.ones(10**6 + 1)), "`kernel`.*at most"),
+        (lambda: kp.ops.blur_pool(X, 50000), "`filter_size`.*at most"),
+        (
+            lambda: kp.ops.max_pool(X[0, ..., 0]),
+            r"\(4, 4\)\. If it is one image.*sequence",
+        ),
+        (lambda: kp.ops.max_pool(X, mask=X[:, 1:, :, 0]), r"`mask`.*\(1, 4, 4\)"),
+        (lambda: kp.ops.global_max_pool(X, mask=X), r"`mask`.*\(1, 4, 4, 1\)"),
+        (lambda: kp.ops.global_min_pool(X[:, :0]), "empty"),
+        (lambda: kp.GlobalMaxPooling1D()(X), "1 spatial axes"),
+        (lambda: kp.MaxPooling1D(use_mask="no"), "use_mask='no'"),
         (lambda: kp.MaxPooling2D((2, 2, 2)), "2 spatial axes"),
         (lambda: kp.MaxPooling2D(2, (1, -1)), r"strides=\(1, -1\)"),
         (lambda: kp.MaxPooling2D(padding="causal"), "padding='causal'"),
@@ -218,6 +239,39 @@ ZEROS = np.zeros((1, 4, 4, 1), "uint8")
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(ValueError, match=message):
         mistake()
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_largest_arguments_overflow_nothing(mode):
+    taps = 99 if mode == "traced" else 2**16  # `torch.compile` unrolls their Python.
+
+    def everything(x):
+        wide = {"padding": "same", "dilation_rate": 2**15 - 1}
+        found = kp.ops.max_pool(x, 3, 2**15, return_indices=True, **wide)
+        return [
+            kp.ops.max_pool(x, 5, 1, "same", dilation_rate=2**15),
+            kp.ops.max_unpool(
+                *kp.ops.max_pool(x, 1, 2**24, return_indices=True), 1, 2**24, like=x
+            ),
+            kp.ops.max_unpool(*found, 3, 2**15, like=x, **wide),
+            kp.ops.decimate(x * 0 + 1, 8, np.ones(taps)),
+        ]
+
+    results = [plain(y) for y in run(mode, everything, single(range(1, 9)))]
+    assert results[:3] == [[*range(1, 9)], [1] + [0] * 7, [0, 0, 0, 0, 5, 0, 0, 0]]
+    assert results[3] == pytest.approx([1], 1e-5)
+
+
+@pytest.mark.parametrize("form", [lambda x: x, np.ndarray.tolist])
+def test_large_integers_are_exact_or_refused(form):
+    values, indices = single([2**40 + 5], "int64"), single([1], "uint8")
+    calls = [lambda: kp.ops.max_unpool(form(values), indices, 2)]
+    for call in [*calls, lambda: kp.MaxUnpooling1D(2)([values, indices])]:
+        if BACKEND == "jax":
+            with pytest.raises(ValueError, match="JAX_ENABLE_X64"):
+                call()
+        else:
+            assert plain(call()) == [0, 2**40 + 5]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,88 @@
+"""Max and min pooling over all the spatial axes."""
+
+import math
+from typing import Any, NamedTuple
+
+from keras_pooling import arguments, plan
+from keras_pooling.backend import Linear, Step, Tensor, backend
+from keras_pooling.geometry import (
+    Axis,
+    Checks,
+    refuse_empty,
+    refuse_long,
+    show,
+    spatial,
+    spatial_dims,
+    spatial_rank,
+)
+from keras_pooling.jobs import Windows
+from keras_pooling.ops.inputs import as_tensor, channel_dim, described, fitted_mask
+from keras_pooling.passes import whole
+from keras_pooling.passes.tensors import shape_of
+from keras_pooling.plan import Route
+
+
+class GlobalPooling(NamedTuple):
+    largest: bool
+    keepdims: bool
+    data_format: str
+
+    @classmethod
+    def of(cls, largest: bool, keepdims: Any, data_format: Any) -> "GlobalPooling":
+        keepdims = arguments.flag(keepdims, "keepdims")
+        return cls(largest, keepdims, arguments.data_format(data_format))
+
+
+@backend.compiled
+def run_global_pooling(settings: GlobalPooling, x: Tensor, mask: Tensor) -> Tensor:
+    shape, layout, checks = shape_of(x), settings.data_format, Checks()
+    refuse_empty(shape, layout)
+    refuse_long(math.prod([n or 1 for n in show(spatial(shape, layout))]))
+    masks = [] if mask is None else [fitted_mask(mask, shape, layout, checks)]
+    x, dims = backend.checked(x, checks.pending), spatial_dims(len(shape) - 2, layout)
+    axes = tuple([Axis.identity(dim, shape[dim]) for dim in dims])
+    job = Windows(axes, *described(x, layout), settings.largest)
+    extreme, winners, pick, place = (
+        Step(function, plan.whole, job)
+        for function in (whole.extreme, whole.winners, whole.pick, whole.place)
+    )
+
+    def derivative(x: Tensor, *masks: Tensor) -> Linear:
+        return Linear(pick, place, (backend.run(winners, x, *masks),))
+
+    if backend.plan(plan.whole, job, x).route is Route.BY_INDICES:
+        y = backend.apply(derivative(x, *masks), x)
+    else:
+        y = backend.with_derivative(extreme, derivative, x, *masks)
+    flat = shape[0], shape[channel_dim(layout)]
+    return y if settings.keepdims else backend.reshape(y, flat)
+
+
+def _pool(largest: bool, inputs: Tensor, mask: Tensor, *settings: Any) -> Tensor:
+    x = as_tensor(inputs)
+    spatial_rank(x.shape)
+    return run_global_pooling(GlobalPooling.of(largest, *settings), x, as_tensor(mask))
+
+
+@backend.entry_point
+def global_max_pool(
+    inputs: Tensor,
+    *,
+    keepdims: bool = False,
+    mask: Tensor = None,
+    data_format: str | None = None,
+) -> Tensor:
+    """The largest unmasked value of each channel. See `GlobalMaxPooling2D`."""
+    return _pool(True, inputs, mask, keepdims, data_format)
+
+
+@backend.entry_point
+def global_min_pool(
+    inputs: Tensor,
+    *,
+    keepdims: bool = False,
+    mask: Tensor = None,
+    data_format: str | None = None,
+) -> Tensor:
+    """The smallest unmasked value of each channel. See `GlobalMaxPooling2D`."""
+    return _pool(False, inputs, mask, keepdims, data_format)

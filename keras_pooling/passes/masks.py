@@ -1,0 +1,43 @@
+"""Passes that keep masked cells from winning. A mask has one channel."""
+
+import math
+
+import numpy as np
+from keras import ops
+
+from keras_pooling.backend import Tensor, backend
+from keras_pooling.jobs import Windows
+from keras_pooling.passes import pooling
+from keras_pooling.passes.tensors import cast, select, stored
+from keras_pooling.plan import Plan, Style
+
+
+def filled(
+    style: Style, job: Windows, x: Tensor, mask: Tensor
+) -> tuple[Tensor, Tensor]:
+    """`x` with a value that beats no other in its masked cells, and that value."""
+    x, sign = cast(x, style.work), -1 if job.largest else 1
+    if style.select == "product":  # An int8 file has no range that holds infinity.
+        worst = (backend.best(True, ops.abs(x), None) + 1e-6) * (1.5 * sign)
+    elif "float" in style.work:
+        worst = backend.constant(sign * math.inf, style.work, x)
+    else:
+        limits = np.iinfo(style.work)
+        worst = backend.constant(
+            limits.min if job.largest else limits.max, style.work, x
+        )
+    return select(style, mask, x, worst), worst
+
+
+def winners(plan: Plan, job: Windows, x: Tensor, mask: Tensor) -> Tensor:
+    """The number of each window's first best unmasked cell, if it has one."""
+    style, (find, pick, first) = plan.style, plan.parts
+    x, worst = filled(style, job, x, mask)
+    wide = job._replace(dtype=style.work)
+    found = stored(style, pooling.winners(find, wide, x))
+    # Where the unmasked cells are as bad as can be, a masked one may have won the tie.
+    tied = pooling.pick(pick, wide, x, found) == worst
+    on_mask = job.on_mask(first.style.work)
+    unmasked = stored(style, pooling.winners(first, on_mask, cast(mask, on_mask.dtype)))
+    numbers = (cast(indices, style.counter) for indices in (unmasked, found))
+    return cast(backend.where(tied, *numbers), job.index_dtype)
