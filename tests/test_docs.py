@@ -21,8 +21,8 @@ def test_page(page, tmp_path, monkeypatch):
     text, names = page.read_text(encoding="utf-8"), {}
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists(), link
-    if "import torch" in text:
-        needs("torch")
+    for module in re.findall(r"(?:import|from) (torch|ai_edge_litert)", text):
+        needs(module)
     for kind, code in re.findall(r"```(python|pycon)\n(.*?)```", text, re.DOTALL):
         if kind == "python":
             exec(code, names)
@@ -32,7 +32,9 @@ def test_page(page, tmp_path, monkeypatch):
             names = example.globs
 
 
-@pytest.mark.parametrize("name", ["pooling", "unpooling", "upsampling", "filters"])
+@pytest.mark.parametrize(
+    "name", ["pooling", "global_pooling", "unpooling", "upsampling", "filters"]
+)
 def test_docstrings(name):
     module = importlib.import_module(f"keras_pooling.layers.{name}")
     result = doctest.testmod(module, extraglobs={"np": np, "keras": keras, "kp": kp})
