@@ -37,6 +37,11 @@ def calls(layer: keras.layers.Layer) -> list[Node]:
     return list(layer._inbound_nodes)
 
 
+def readers(tensor: keras.KerasTensor) -> list[Any]:
+    """The layers that have been called on an output of the layer behind `tensor`."""
+    return [node.operation for node in tensor._keras_history.operation._outbound_nodes]
+
+
 def keyword(node: Node, name: str) -> Any:
     return node.arguments.kwargs.get(name)
 

@@ -10,7 +10,7 @@ from keras_pooling.backend import Tensor, backend
 from keras_pooling.geometry import Checks, Shape, spatial
 from keras_pooling.layers import graph
 from keras_pooling.layers.base import SpatialLayer, register
-from keras_pooling.ops.inputs import channel_dim, fitted_mask
+from keras_pooling.ops.inputs import as_tensor, channel_dim, fitted_mask
 from keras_pooling.passes.tensors import cast, shape_of
 
 _RECURRENT = keras.layers.RNN, keras.layers.Bidirectional, keras.layers.TimeDistributed
@@ -33,6 +33,8 @@ class MaskedLayer(SpatialLayer):
         ):
             x = _restored(x)
             inputs = [x, *inputs[1:]] if isinstance(inputs, list | tuple) else x
+        if isinstance(mask := kwargs.get("mask"), list | tuple):
+            kwargs["mask"] = as_tensor(mask)
         outputs = super().__call__(inputs, *args, **kwargs)
         y = first(outputs)
         if isinstance(y, keras.KerasTensor) and graph.mask_of(y) is not None:
@@ -72,8 +74,11 @@ def _restored(x: keras.KerasTensor) -> keras.KerasTensor:
         if not (is_sequence and (isinstance(layer, _RECURRENT) or _keeps_masks(node))):
             break
         source, mask = before, graph.keyword(node, "mask")
-        if mask is None and graph.mask_of(before) is not None:
-            mask = MaskOf()(before)
+        if mask is None and (mask := graph.mask_of(before)) is not None:
+            # Attention deletes the masks of its inputs. Then work this one out again.
+            attention = keras.layers.MultiHeadAttention
+            if not any(isinstance(x, attention) for x in graph.readers(before)):
+                mask = MaskOf()(before)
     return x if source is x or mask is None or mask.ndim != 2 else WithMask()([x, mask])
 
 

@@ -109,6 +109,21 @@ def test_a_mask_that_attention_deleted_still_counts():
     assert with_mask(function, PADDED) == ([0, -1, -2, 0, 0, 0], [1, 1, 1, 0, 0, 0])
 
 
+@pytest.mark.skipif(layers.GRU(1).supports_masking, reason="Keras carries this mask")
+def test_a_recurrent_layer_beside_attention():
+    inputs = keras.Input((None, 1))
+    x = layers.Masking()(inputs)
+    early = layers.MultiHeadAttention(1, 1)(x, x)
+    y = kp.MaxPooling1D()(layers.GRU(2, return_sequences=True)(x))
+    model = keras.Model(inputs, [y, layers.ReLU()(layers.ReLU()(early) * 2 + 1)])
+    assert array(model(PADDED)[0]._keras_mask)[0].tolist() == [1, 1, 0]
+
+
+def test_a_mask_as_a_list():
+    y = kp.MaxPooling1D()(single([-3, 0]), mask=[[True, False]])
+    assert plain(y) == [-3]
+
+
 def test_use_mask_false_drops_it():
     warnings.simplefilter("ignore")
     x = layers.Masking()(tensor(PADDED))
