@@ -72,6 +72,8 @@ class SpatialLayer(keras.layers.Layer):
                 f"{type(x).__name__} of {len(x)}. A pool with `return_indices=True` "
                 "gives two, which only MaxUnpooling takes together."
             )
+        if isinstance(x, keras.KerasTensor):
+            return keras.KerasTensor(x.shape, self._output_dtype(x))
         return cast(x, self._output_dtype(x))
 
     def compute_output_spec(self, inputs: Any, **_: Any) -> Any:
