@@ -146,8 +146,8 @@ def test_use_mask_false_drops_it():
 def test_global_pools_leave_out_masked_cells(mode):
     x = np.concatenate([single([-3, -1, np.nan]), single([5, 6, 7])])
     mask = np.array([[True, True, False], [False] * 3])
-    pools = kp.GlobalMaxPooling1D(), kp.GlobalMinPooling1D()
-    results = run(mode, lambda x, mask: [f(x, mask=mask) for f in pools], x, mask)
+    high, low = kp.GlobalMaxPooling1D(), kp.GlobalMinPooling1D()
+    results = run(mode, lambda x, m: (high(x, mask=m), low(x, mask=m)), x, mask)
     assert [y.tolist() for y in results] == [[[-1], [0]], [[-3], [0]]]
 
 
