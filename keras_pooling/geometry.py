@@ -17,6 +17,7 @@ Shape = tuple[Size, ...]
 
 MAX_CELLS = 2**24  # in one window, and along its dilated span
 MAX_LENGTH = 2**30  # of an axis, so that a padded position fits in 32 bits
+POOL_ARGUMENTS = "pool_size", "strides", "padding", "dilation_rate", "ceil_mode"
 
 
 def known(*sizes: Size) -> bool:
@@ -95,6 +96,15 @@ def spatial(shape: Shape, data_format: str) -> Shape:
     return tuple(shape[dim] for dim in spatial_dims(len(shape) - 2, data_format))
 
 
+def channel_dim(data_format: str) -> int:
+    return 1 if data_format == "channels_first" else -1
+
+
+def one_channel(batch: Size, sizes: Sequence[Size], data_format: str) -> Shape:
+    """The shape with that batch, those spatial sizes and a single channel."""
+    return resized((batch, *[1] * (len(sizes) + 1)), sizes, data_format)
+
+
 def refuse_empty(shape: Shape, data_format: str) -> None:
     if 0 in show(spatial(shape, data_format)):
         raise ValueError(f"No spatial axis may be empty. Received: shape {show(shape)}")
@@ -171,6 +181,16 @@ class Axis(NamedTuple):
     def overlap(self) -> int:
         """The most windows that can share a cell."""
         return -(-self.size // self.period)
+
+    @property
+    def repeats(self) -> tuple[int, int]:
+        """After how many cells, and how many windows, the pattern repeats."""
+        return self.stride, 1
+
+    @property
+    def margin(self) -> int:
+        """The repeats that an end of the axis can affect, in any pass."""
+        return 2 * (self.size * self.dilation // self.stride + 2)
 
     def position(self, window: Size, cell: Size) -> Size:
         return window * self.stride - self.before + cell * self.dilation

@@ -76,6 +76,15 @@ class Line(NamedTuple):
     def static(self) -> bool:
         return known(self.length, self.outputs)
 
+    @property
+    def repeats(self) -> tuple[int, int]:
+        """As for an `Axis`, as is `margin`."""
+        return self.filter.step, len(self.filter.phases)
+
+    @property
+    def margin(self) -> int:
+        return 2 * (self.filter.width // self.filter.step + 2)
+
 
 class Filters(NamedTuple):
     """A separable filter, or its transpose."""

@@ -27,6 +27,8 @@ MAX_RESIZED = 2**20
 SMALL = 2**16
 # The most passes that eager TensorFlow compiles. It keeps 0.4 MB of each for ever.
 MAX_COMPILED = 128
+# A long signal runs in pieces of about this many cells, if it has this many of them.
+PIECE, MIN_PIECES = 2**16, 8
 
 
 class Route(enum.Enum):
@@ -74,6 +76,7 @@ class Style(NamedTuple):
     slices: bool  # Read every n-th cell with a slice, or with a gather?
     fenced: bool  # Keep XLA from merging passes?
     prunes: bool  # Look into tables for work to skip? `torch.compile` cannot.
+    pieces: int  # The most pieces to cut a long axis into.
 
 
 class Plan(NamedTuple):
@@ -88,6 +91,12 @@ class Plan(NamedTuple):
     groups: tuple[tuple[int, ...], ...] = ()  # For each pass, the axes that it takes.
     channels_first: bool = False  # Copy the input into that layout first?
     mirror: Route = Route.TABLE  # How to reflect the input of a convolution.
+
+    @property
+    def pieces(self) -> int:
+        """These routes hold no positions, and a loop would slow them down."""
+        lean = Route.POOL, Route.PAD, Route.NEAREST
+        return 1 if self.route in lean else self.style.pieces
 
 
 Plans = tuple[Plan, ...]
@@ -126,12 +135,22 @@ def skips_xla(
     return planner is extreme and _tiles(job) and (training or not job.steady)
 
 
-def eager_compiles(calls: int, values: int, compiled: int) -> bool:
+def eager_compiles(calls: int, values: int, compiled: int, pieces: int) -> bool:
     """Whether eager TensorFlow should now compile a pass for one shape.
 
-    It waits until the calls so far have cost about what compiling will.
+    It waits until the calls so far have cost about what compiling will. One call on a
+    long signal does.
     """
-    return compiled < MAX_COMPILED and calls > 2 and calls * (values + 2**19) > 2**25
+    repays = calls > 2 and calls * (values + 2**19) > 2**25
+    return compiled < MAX_COMPILED and (repays or (pieces > 1 and values > 2**21))
+
+
+def joins_forward_pass(planner: Planner, cpu: Target) -> bool:
+    """Whether a training graph must hold a pass as plain operations.
+
+    Otherwise oneDNN's gradient of a pool could not see its forward pass.
+    """
+    return cpu.onednn and planner in (extreme, pool_gradient)
 
 
 def _ranked(*options: tuple[Plan, bool, bool]) -> Plans:
@@ -144,6 +163,18 @@ def _many_channels(job: Job, least: int = MANY_CHANNELS) -> bool:
     return job.axes[0].dim == 1 and (job.channels or 0) >= least
 
 
+def _pieces(job: Job, target: Target) -> int:
+    """Positions only weigh beside the values if those are long, and nothing else."""
+    sizes = [size for axis in job.axes for size in (axis.length, axis.outputs)]
+    long = max(sizes) >= PIECE * MIN_PIECES if known(*sizes) else len(job.axes) == 1
+    # Sizes that are unknown to JAX or PyTorch are being exported.
+    free = any(size is not None and not known(size) for size in sizes)
+    if not long or free or target.exported or _many_channels(job, FEW_CHANNELS):
+        return 1
+    # There the gradient of each piece is as large as the whole input.
+    return 32 if target.autograd else 2**10
+
+
 def _style(job: Job, target: Target) -> Style:
     # Without XLA, TensorFlow keeps int32 in host memory and gathers no bytes on a GPU.
     # LiteRT cannot compare or select bytes, and nothing orders booleans.
@@ -154,7 +185,14 @@ def _style(job: Job, target: Target) -> Style:
     elif work in ("float16", "bfloat16"):  # Sums of halves lose digits.
         work = "float32"
     style = Style(
-        work, wide, "where", "maximum", target.autograd, False, not target.autograd
+        work,
+        counter=wide,
+        select="where",
+        best="maximum",
+        slices=target.autograd,
+        fenced=False,
+        prunes=not target.autograd,
+        pieces=_pieces(job, target),
     )
     if target.fuses:  # TensorFlow's XLA drops NaN from a maximum.
         return style._replace(best="compare", slices=True, fenced=target.cpu)
@@ -478,6 +516,8 @@ def filters(job: Filters, target: Target) -> Plans:
     )
     plan = Plan(Route.DEPTHWISE, style, mirror=Route.MIRROR if mirrors else Route.TABLE)
     convolve = plan._replace(route=Route.CONVOLVE, automatic=True)
+    if not target.autograd:  # Exporters get this graph too.
+        convolve = convolve._replace(style=style._replace(pieces=1))
     # A table may read each input several times, but not once for each of many taps.
     long = any(fir.width > max(MAX_TERMS, 8 * fir.step) for fir in firs)
     return _ranked(

@@ -45,6 +45,8 @@ class Backend:
     # compile.
     cast = staticmethod(ops.cast)
     total = staticmethod(ops.sum)  # (x, dims, keepdims=)
+    concatenate = staticmethod(ops.concatenate)
+    swap = staticmethod(ops.swapaxes)
     where: Callable[..., Tensor]
     reshape: Callable[..., Tensor]
     maximum: Callable[..., Tensor]
@@ -160,6 +162,12 @@ class Backend:
         """A part of `x`, along the axes from `dim` on."""
         parts = [slice(at, at + size) for at, size in zip(starts, sizes, strict=True)]
         return x[(*[slice(None)] * dim, *parts)]
+
+    def stack_calls(
+        self, function: Callable[[Size], Tensor], count: Size, dtype: str
+    ) -> Tensor:
+        """`function(0)`, `function(1)` and so on, one at a time, along a new axis."""
+        raise NotImplementedError
 
     def gather(self, x: Tensor, index: Tensor) -> Tensor:
         """`y[a, i, b] = x[a, index[a, i, b], b]`."""

@@ -130,6 +130,18 @@ class Jax(Backend):
     def pad(self, x: Tensor, pads: Sequence[tuple[Size, Size]]) -> Tensor:
         return jax.lax.pad(x, jnp.zeros((), x.dtype), [(*pad, 0) for pad in pads])
 
+    def crop(
+        self, x: Tensor, dim: int, starts: Sequence[Size], sizes: Sequence[Size]
+    ) -> Tensor:
+        for axis, (start, size) in enumerate(zip(starts, sizes, strict=True), dim):
+            x = jax.lax.dynamic_slice_in_dim(x, start, size, axis)
+        return x
+
+    def stack_calls(
+        self, function: Callable[[Size], Tensor], count: Size, dtype: str
+    ) -> Tensor:
+        return jax.lax.map(function, jnp.arange(count))
+
     def gather(self, x: Tensor, index: Tensor) -> Tensor:
         return jnp.take_along_axis(x, index, 1, mode="clip")
 

@@ -162,6 +162,16 @@ class TensorFlow(Backend):
         y.set_shape([*x.shape[:dim], *fixed, *x.shape[dim + len(sizes) :]])
         return y
 
+    def stack_calls(
+        self, function: Callable[[Size], Tensor], count: Size, dtype: str
+    ) -> Tensor:
+        if tf.executing_eagerly():
+            return tf.stack([function(i) for i in range(count)])
+        body = self.entry_point(function)
+        return tf.map_fn(
+            body, tf.range(count), parallel_iterations=1, fn_output_signature=dtype
+        )
+
     def gather(self, x: Tensor, index: Tensor) -> Tensor:
         return tf.gather(tf.reshape(x, (-1,)), _flat(index, tf.shape(x)[1]))
 

@@ -6,7 +6,7 @@ because either would stall a GPU.
 
 import functools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -100,7 +100,8 @@ def _linear(x: Tensor, factors: Sequence[int], exact: bool) -> Tensor:
 
 
 def _starts(axis: Axis, windows: Size, near: Tensor) -> Tensor:
-    return torch.arange(windows, device=near.device) * axis.stride - axis.before
+    window = torch.arange(windows, dtype=torch.int32, device=near.device)
+    return window * axis.stride - axis.before
 
 
 def _first_cells(y: Tensor, x: Tensor, axes: Sequence[Axis]) -> Tensor:
@@ -109,7 +110,7 @@ def _first_cells(y: Tensor, x: Tensor, axes: Sequence[Axis]) -> Tensor:
     for axis, length, windows in zip(axes, x.shape[2:], y.shape[2:], strict=True):
         start = _starts(axis, windows, x)
         start = torch.where(start < 0, start % axis.dilation, start)
-        flat = flat[..., None] * length + start.clamp(max=length - 1)
+        flat = flat[..., None] * length + start.clamp(max=length - 1).long()
     return flat
 
 
@@ -119,22 +120,24 @@ def _window_indices(flat: Tensor, x: Tensor, job: Windows) -> Tensor:
     Number the input's cells as if one window held them all. A winner's index is
     then its number less that of its window's first cell, even if both wrap round.
     """
-    cells = firsts = x.new_zeros((), dtype=torch.int64)
-    for axis, length in zip(job.axes, x.shape[2:], strict=True):
-        cell, first = (
-            torch.arange(length, device=x.device),
-            _starts(axis, axis.outputs, x),
-        )
-        cells = cells[..., None] * axis.size + cell // axis.dilation
-        firsts = firsts[..., None] * axis.size + first // axis.dilation
     dtype = getattr(torch, job.index_dtype)
     # ONNX Runtime cannot subtract bytes.
     work = torch.int32 if torch.jit.is_tracing() else dtype
-    cells = cells.to(work).flatten().expand(flat.shape[0], -1)
+
+    def counted(numbers: Tensor, positions: Tensor, axis: Axis) -> Tensor:
+        positions = positions // axis.dilation if axis.dilation > 1 else positions
+        return (numbers[..., None].int() * axis.size).to(work) + positions.to(work)
+
+    cells = firsts = x.new_zeros((), dtype=work)
+    for axis, length in zip(job.axes, x.shape[2:], strict=True):
+        cell = torch.arange(length, dtype=torch.int32, device=x.device)
+        cells = counted(cells, cell, axis)
+        firsts = counted(firsts, _starts(axis, axis.outputs, x), axis)
+    cells = cells.flatten().expand(flat.shape[0], -1)
     numbers = cells.gather(1, flat.flatten(1)).view(flat.shape)
     if job.axes[0].dim == 1:
         firsts = firsts[..., None]
-    return (numbers - firsts.to(work)).to(dtype)
+    return (numbers - firsts).to(dtype)
 
 
 class Torch(Backend):
@@ -144,6 +147,8 @@ class Torch(Backend):
     minimum = staticmethod(torch.minimum)
     cast = staticmethod(lambda x, dtype: x.to(getattr(torch, dtype)))
     total = staticmethod(torch.sum)
+    concatenate = staticmethod(torch.cat)
+    swap = staticmethod(torch.transpose)
 
     def best(self, largest: bool, x: Tensor, dims: Any, keep: bool = False) -> Tensor:
         return (torch.amax if largest else torch.amin)(x, dims, keep)
@@ -199,6 +204,11 @@ class Torch(Backend):
 
     def pad(self, x: Tensor, pads: Sequence[tuple[Size, Size]]) -> Tensor:
         return functional.pad(x, [n for pad in reversed(pads) for n in pad])
+
+    def stack_calls(
+        self, function: Callable[[Size], Tensor], count: Size, dtype: str
+    ) -> Tensor:
+        return torch.stack([function(i) for i in range(count)])
 
     def gather(self, x: Tensor, index: Tensor) -> Tensor:
         return x.gather(1, index)

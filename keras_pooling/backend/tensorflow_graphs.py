@@ -201,8 +201,9 @@ def _eagerly(step: Step, tensors: Sequence[Tensor], target: Target) -> Tensor:
         calls = _calls(key)
         calls[0] += 1
         values = math.prod(tensors[0].shape)
+        pieces = step.planner(step.job, target)[0].pieces
         if key not in _compiled and planning.eager_compiles(
-            calls[0], values, len(_compiled)
+            calls[0], values, len(_compiled), pieces
         ):
             _compiled[key] = _with_xla(step, _specs(tensors))
         if key in _compiled:
@@ -219,10 +220,8 @@ def run(step: Step, tensors: Sequence[Tensor], training: bool) -> Tensor:
             return _eagerly(step, tensors, cpu)
         step = step._replace(job=job)
         inputs, default = [*sizes, *tensors], DEVICE if training else EXPORT
-        # Versions are never inlined, and oneDNN's gradient must see its forward pass.
-        pools = step.planner in (planning.extreme, planning.pool_gradient)
-        joined = training and pools and cpu.onednn and not _accelerators()
-        if joined or not _needs_versions():
+        joined = training and planning.joins_forward_pass(step.planner, cpu)
+        if (joined and not _accelerators()) or not _needs_versions():
             return _on(cpu, step, inputs)
         first, *others = _versions(step, _specs(inputs), default, cpu, debuggers())
         for version in others:

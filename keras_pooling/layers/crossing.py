@@ -6,11 +6,12 @@ import keras
 
 from keras_pooling import arguments
 from keras_pooling.backend import Tensor
-from keras_pooling.geometry import resized, spatial
+from keras_pooling.geometry import one_channel, spatial
 from keras_pooling.layers import graph
 from keras_pooling.layers.base import SpatialLayer, register
-from keras_pooling.layers.masks import mask_spec, with_channel, without_channel
+from keras_pooling.layers.masks import mask_spec, with_channel
 from keras_pooling.layers.paired import PairedLayer
+from keras_pooling.ops.inputs import without_channel
 from keras_pooling.ops.upsampling import blank
 from keras_pooling.passes.tensors import shape_of
 
@@ -70,8 +71,8 @@ class SizeOf(SpatialLayer):
 
     def compute_output_spec(self, inputs: Any, **_: Any) -> keras.KerasTensor:
         size = self.output_size or spatial(inputs.shape, self.data_format)
-        shape = inputs.shape[0], *[1] * (len(size) + 1)
-        return keras.KerasTensor(resized(shape, size, self.data_format), "uint8")
+        shape = one_channel(inputs.shape[0], size, self.data_format)
+        return keras.KerasTensor(shape, "uint8")
 
 
 @register

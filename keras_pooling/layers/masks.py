@@ -10,7 +10,7 @@ from keras_pooling.backend import Tensor, backend
 from keras_pooling.geometry import Checks, Shape, spatial
 from keras_pooling.layers import graph
 from keras_pooling.layers.base import SpatialLayer, register
-from keras_pooling.ops.inputs import as_tensor, channel_dim, fitted_mask
+from keras_pooling.ops.inputs import as_tensor, fitted_mask
 from keras_pooling.passes.tensors import cast, shape_of
 
 _RECURRENT = keras.layers.RNN, keras.layers.Bidirectional, keras.layers.TimeDistributed
@@ -102,10 +102,6 @@ def apart(y: Tensor, x: Tensor) -> Tensor:
 def with_channel(mask: Tensor, x: Tensor, data_format: str) -> Tensor:
     """The mask of `x` as a tensor that the operations take."""
     return fitted_mask(mask, shape_of(x), data_format, Checks())
-
-
-def without_channel(mask: Tensor, data_format: str) -> Tensor:
-    return ops.squeeze(mask, channel_dim(data_format))
 
 
 def mask_spec(shape: Shape, data_format: str) -> keras.KerasTensor:

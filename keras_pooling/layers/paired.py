@@ -20,9 +20,9 @@ from keras_pooling.layers.masks import (
     first,
     mask_spec,
     with_channel,
-    without_channel,
 )
 from keras_pooling.layers.pairing import PairedPool, Pairing, paired_in
+from keras_pooling.ops.inputs import without_channel
 from keras_pooling.ops.upsampling import (
     Upsampling,
     blank,

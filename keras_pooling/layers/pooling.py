@@ -6,14 +6,12 @@ import keras
 
 from keras_pooling import arguments
 from keras_pooling.backend import Tensor
-from keras_pooling.geometry import Pool, Shape, spatial
+from keras_pooling.geometry import POOL_ARGUMENTS, Pool, Shape, spatial
 from keras_pooling.layers import graph
 from keras_pooling.layers.base import register
 from keras_pooling.layers.masks import MaskedLayer, apart, mask_spec
 from keras_pooling.ops.pooling import Pooling, pool_mask, run_pooling
 from keras_pooling.passes.tensors import shape_of
-
-_GEOMETRY = "pool_size", "strides", "padding", "dilation_rate", "ceil_mode"
 
 
 class Note(NamedTuple):
@@ -24,7 +22,7 @@ class Note(NamedTuple):
 
 
 class BasePooling(MaskedLayer):
-    _saved = (*_GEOMETRY, "return_indices")
+    _saved = (*POOL_ARGUMENTS, "return_indices")
     rank: ClassVar[int]
     largest: ClassVar[bool]
     _steady = True
@@ -51,7 +49,7 @@ class BasePooling(MaskedLayer):
     @property
     def geometry(self) -> Pool:
         """From the attributes as they are now, which are what gets saved."""
-        given = [getattr(self, name) for name in (*_GEOMETRY, "data_format")]
+        given = [getattr(self, name) for name in (*POOL_ARGUMENTS, "data_format")]
         return Pool.of(self.rank, *given)
 
     def build(self, input_shape: Any) -> None:

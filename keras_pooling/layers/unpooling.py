@@ -6,7 +6,7 @@ import keras
 
 from keras_pooling import arguments
 from keras_pooling.backend import Tensor
-from keras_pooling.geometry import Checks, Pool, Undo, resized
+from keras_pooling.geometry import POOL_ARGUMENTS, Checks, Pool, Undo, resized
 from keras_pooling.layers import search
 from keras_pooling.layers.base import register, shapes
 from keras_pooling.layers.masks import apart
@@ -19,11 +19,9 @@ from keras_pooling.ops.unpooling import (
     unpool_by_indices,
 )
 
-_GEOMETRY = ("pool_size", "strides", "padding", "dilation_rate", "ceil_mode")
-
 
 class BaseUnpooling(PairedLayer):
-    _saved = (*_GEOMETRY, "output_size", "pool")
+    _saved = (*POOL_ARGUMENTS, "output_size", "pool")
     needs_indices = True
     rank: ClassVar[int]
 
@@ -43,12 +41,12 @@ class BaseUnpooling(PairedLayer):
     ) -> None:
         super().__init__(pool, use_mask, **kwargs)
         values = pool_size, strides, padding, dilation_rate, ceil_mode, data_format
-        given = dict(zip((*_GEOMETRY, "data_format"), values, strict=True))
+        given = dict(zip((*POOL_ARGUMENTS, "data_format"), values, strict=True))
         given = {name: value for name, value in given.items() if value is not None}
         # The settings for indices that lead back to no pool.
         self.geometry = None if pool_size is None else Pool.of(self.rank, **given)
         clean = arguments.pool_settings(self.rank, **given)
-        for name in (*_GEOMETRY, "data_format"):
+        for name in (*POOL_ARGUMENTS, "data_format"):
             setattr(self, name, clean.get(name))
         self.output_size = arguments.optional_sizes(
             output_size, "output_size", self.rank

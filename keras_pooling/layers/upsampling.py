@@ -21,10 +21,10 @@ from keras_pooling.layers.masks import (
     apart,
     mask_spec,
     with_channel,
-    without_channel,
 )
 from keras_pooling.layers.paired import PairedLayer
 from keras_pooling.layers.pairing import PairedPool
+from keras_pooling.ops.inputs import without_channel
 from keras_pooling.ops.upsampling import Upsampling, run_matching, run_upsampling
 
 

@@ -6,7 +6,7 @@ import keras
 from keras import KerasTensor, layers
 
 from keras_pooling import arguments
-from keras_pooling.geometry import spatial
+from keras_pooling.geometry import channel_dim, spatial
 from keras_pooling.layers import pooling, unpooling
 from keras_pooling.layers.filters import BlurPool, FilteredUpsample
 from keras_pooling.layers.upsampling import BedOfNails, MatchSize, NNUpsample
@@ -25,7 +25,7 @@ _KERNELS = {"bilinear": "linear", "bicubic": "cubic", "binomial": (1, 4, 6, 4, 1
 
 
 def channel_axis() -> int:
-    return 1 if keras.config.image_data_format() == "channels_first" else -1
+    return channel_dim(keras.config.image_data_format())
 
 
 def convolve(x: KerasTensor, filters: int, size: int, **kwargs: Any) -> KerasTensor:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import keras
 
 from keras_pooling import arguments, kernels, plan
-from keras_pooling.backend import Linear, Step, Tensor, backend
+from keras_pooling.backend import Linear, Tensor, backend
 from keras_pooling.geometry import (
     Shape,
     refuse_empty,
@@ -17,6 +17,7 @@ from keras_pooling.jobs import Filters, Line
 from keras_pooling.kernels import Filter, Kernel
 from keras_pooling.ops.inputs import as_tensor, described
 from keras_pooling.passes.filters import filters
+from keras_pooling.passes.pieces import step_of
 from keras_pooling.passes.tensors import cast, dtype_of, shape_of
 
 
@@ -78,8 +79,8 @@ def run_filtering(settings: Filtering, x: Tensor) -> Tensor:
     refuse_long(*[n for line in lines for n in (line.length, line.outputs)])
     name = settings.kernels[0] if isinstance(settings.kernels[0], str) else None
     job = Filters(tuple(lines), *described(x, layout), name, settings.boundary)
-    transpose = Step(filters, plan.filters, job._replace(transposed=True))
-    return backend.apply(Linear(Step(filters, plan.filters, job), transpose), x)
+    transpose = step_of(filters, plan.filters, job._replace(transposed=True))
+    return backend.apply(Linear(step_of(filters, plan.filters, job), transpose), x)
 
 
 @backend.entry_point

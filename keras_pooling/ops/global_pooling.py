@@ -8,6 +8,7 @@ from keras_pooling.backend import Linear, Step, Tensor, backend
 from keras_pooling.geometry import (
     Axis,
     Checks,
+    channel_dim,
     refuse_empty,
     refuse_long,
     show,
@@ -16,7 +17,7 @@ from keras_pooling.geometry import (
     spatial_rank,
 )
 from keras_pooling.jobs import Windows
-from keras_pooling.ops.inputs import as_tensor, channel_dim, described, fitted_mask
+from keras_pooling.ops.inputs import as_tensor, described, fitted_mask
 from keras_pooling.passes import whole
 from keras_pooling.passes.tensors import shape_of
 from keras_pooling.plan import Route

@@ -7,7 +7,15 @@ import numpy as np
 from keras import ops
 
 from keras_pooling.backend import Tensor, backend
-from keras_pooling.geometry import Checks, Shape, known, resized, show, spatial
+from keras_pooling.geometry import (
+    Checks,
+    Shape,
+    channel_dim,
+    known,
+    one_channel,
+    show,
+    spatial,
+)
 from keras_pooling.passes.tensors import cast, dtype_of, shape_of
 
 
@@ -55,13 +63,11 @@ def fitted_mask(mask: Tensor, shape: Shape, data_format: str, checks: Checks) ->
     mask = cast(mask, "bool")
     if rest := len(wanted) - len(given):
         mask = ops.broadcast_to(backend.reshape(mask, (*given, *[1] * rest)), wanted)
-    return backend.reshape(
-        mask, resized((shape[0], *[1] * len(wanted)), wanted[1:], data_format)
-    )
+    return backend.reshape(mask, one_channel(shape[0], wanted[1:], data_format))
 
 
-def channel_dim(data_format: str) -> int:
-    return 1 if data_format == "channels_first" else -1
+def without_channel(mask: Tensor, data_format: str) -> Tensor:
+    return ops.squeeze(mask, channel_dim(data_format))
 
 
 def described(x: Tensor, data_format: str) -> tuple[int | None, str]:

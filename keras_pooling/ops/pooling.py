@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 from keras import ops
 
 from keras_pooling import arguments, plan
-from keras_pooling.backend import Linear, Step, Tensor, backend
+from keras_pooling.backend import Linear, Tensor, backend
 from keras_pooling.geometry import Axis, Checks, Pool, spatial_rank
 from keras_pooling.jobs import Windows
-from keras_pooling.ops.inputs import as_tensor, channel_dim, described, fitted_mask
+from keras_pooling.ops.inputs import as_tensor, described, fitted_mask, without_channel
 from keras_pooling.passes import masks, matching
 from keras_pooling.passes import pooling as passes
+from keras_pooling.passes.pieces import step_of
 from keras_pooling.passes.tensors import cast, shape_of
 from keras_pooling.plan import Route
 
@@ -51,7 +52,7 @@ def run_pooling(settings: Pooling, x: Tensor, mask: Tensor) -> Any:
 def pool_mask(pool: Pool, x: Tensor, mask: Tensor) -> Tensor:
     """Which windows of `x` have an unmasked cell."""
     job, _, mask = _prepare(pool, True, x, mask)
-    return ops.squeeze(_any_unmasked(job, mask), channel_dim(pool.data_format))
+    return without_channel(_any_unmasked(job, mask), pool.data_format)
 
 
 def _any_unmasked(job: Windows, mask: Tensor) -> Tensor:
@@ -64,13 +65,15 @@ def indices_of(settings: Pooling, x: Tensor, mask: Tensor) -> Tensor:
     """The indices alone."""
     job, x, mask = _prepare(settings.pool, settings.largest, x, mask)
     indices = find_indices(job, x, mask)
-    route = backend.plan(plan.rematch, job, x).route
-    if not settings.from_keras or route is Route.BY_INDICES:
+    if not settings.from_keras:
+        return indices
+    if backend.plan(plan.rematch, job, x).route is Route.BY_INDICES:
         return indices
     given = settings.pool.settings()  # A graph merges this pool with the layer's.
     names = "pool_size", "strides", "padding", "data_format"
     pooled = ops.max_pool(x, *[given[name] for name in names])
-    return backend.run(Step(matching.rematch, plan.rematch, job), x, pooled, indices)
+    step = step_of(matching.rematch, plan.rematch, job, job.index_dtype)
+    return backend.run(step, x, pooled, indices)
 
 
 def _prepare(
@@ -102,12 +105,12 @@ def _pool(job: Windows, x: Tensor, return_indices: bool) -> tuple[Tensor, Tensor
     def derivative(x: Tensor) -> Linear:
         if route is Route.BY_INDICES:
             return placing(job, find_indices(job, x)).transposed
-        tangent = Step(passes.pool_tangent, plan.pool_tangent, job)
+        tangent = step_of(passes.pool_tangent, plan.pool_tangent, job)
         return Linear(
-            tangent, Step(passes.pool_gradient, plan.pool_gradient, job), (x,)
+            tangent, step_of(passes.pool_gradient, plan.pool_gradient, job), (x,)
         )
 
-    step = Step(passes.extreme, plan.extreme, job)
+    step = step_of(passes.extreme, plan.extreme, job)
     return backend.with_derivative(step, derivative, x), indices
 
 
@@ -115,13 +118,17 @@ def find_indices(job: Windows, x: Tensor, mask: Tensor = None) -> Tensor:
     """A graph works them out once for a pool, its gradient and its unpooling."""
     job = job._replace(steady=True)  # Or it would differ from the unpooling's job.
     if mask is not None:
-        return backend.run(Step(masks.winners, plan.masked_winners, job), x, mask)
-    return backend.run(Step(passes.winners, plan.winners, job), x)
+        step = step_of(masks.winners, plan.masked_winners, job, job.index_dtype)
+        return backend.run(step, x, mask)
+    return backend.run(step_of(passes.winners, plan.winners, job, job.index_dtype), x)
 
 
 def placing(job: Windows, indices: Tensor) -> Linear:
     """The map that puts each value into the cell that its index names."""
-    place, pick = Step(passes.place, plan.place, job), Step(passes.pick, plan.pick, job)
+    place, pick = (
+        step_of(passes.place, plan.place, job),
+        step_of(passes.pick, plan.pick, job),
+    )
     return Linear(place, pick, (indices,))
 
 

@@ -5,21 +5,22 @@ from typing import Any, NamedTuple
 from keras import ops
 
 from keras_pooling import arguments, plan
-from keras_pooling.backend import Linear, Step, Tensor, backend
+from keras_pooling.backend import Linear, Tensor, backend
 from keras_pooling.geometry import (
     Axis,
     Checks,
     Pool,
     Shape,
     Undo,
+    one_channel,
     refuse_large,
-    resized,
     spatial_dims,
     spatial_rank,
 )
 from keras_pooling.jobs import Blocks
 from keras_pooling.ops.inputs import as_tensor, described
 from keras_pooling.passes.blocks import blocks
+from keras_pooling.passes.pieces import step_of
 from keras_pooling.passes.tensors import shape_of
 
 
@@ -74,14 +75,12 @@ def run_matching(data_format: str, x: Tensor, reference: Tensor) -> Tensor:
 
 def blank(x: Tensor, size: Any, data_format: str) -> Tensor:
     """One channel of zero bytes, with the batch of `x` and that size."""
-    return ops.zeros(
-        resized((shape_of(x)[0], *[1] * (len(size) + 1)), size, data_format), "uint8"
-    )
+    return ops.zeros(one_channel(shape_of(x)[0], size, data_format), "uint8")
 
 
 def _spread(job: Blocks, x: Tensor) -> Tensor:
-    transpose = Step(blocks, plan.blocks, job._replace(transposed=True))
-    return backend.apply(Linear(Step(blocks, plan.blocks, job), transpose), x)
+    transpose = step_of(blocks, plan.blocks, job._replace(transposed=True))
+    return backend.apply(Linear(step_of(blocks, plan.blocks, job), transpose), x)
 
 
 @backend.entry_point

@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-from keras import ops
-
 from keras_pooling.backend import Tensor, backend
 from keras_pooling.geometry import Axis, Size
 from keras_pooling.jobs import Blocks
@@ -111,12 +109,14 @@ def _sums(job: Blocks, axis: Axis, g: Tensor) -> Tensor:
     if _keeps(axis):
         return g
     if job.whole:
-        return folded(g, [axis], ops.sum)
+        return folded(g, [axis], backend.total)
     # The last block can have any length, so it is summed alone.
     dim, length, others = axis.dim, axis.length, axis._replace(outputs=axis.outputs - 1)
     covered = others.outputs * axis.stride
     before = least(_before(axis), covered)
     start = least(covered - before, length)
-    last = ops.sum(backend.crop(g, dim, [start], [length - start]), dim, keepdims=True)
-    g = folded(fitted(g, dim, length, before, covered), [others], ops.sum)
-    return ops.concatenate([g, last], dim)
+    last = backend.total(
+        backend.crop(g, dim, [start], [length - start]), dim, keepdims=True
+    )
+    g = folded(fitted(g, dim, length, before, covered), [others], backend.total)
+    return backend.concatenate([g, last], dim)

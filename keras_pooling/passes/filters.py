@@ -10,7 +10,14 @@ from keras_pooling.geometry import Size
 from keras_pooling.jobs import Filters, Line
 from keras_pooling.passes import tables
 from keras_pooling.passes.tables import Table
-from keras_pooling.passes.tensors import along, arrays_for, cast, dtype_of, shape_of
+from keras_pooling.passes.tensors import (
+    along,
+    arrays_for,
+    cast,
+    dtype_of,
+    least,
+    shape_of,
+)
 from keras_pooling.plan import Plan, Route
 
 
@@ -41,9 +48,21 @@ def _convolve(plan: Plan, job: Filters, x: Tensor) -> Tensor:
         return y
     gain: Tensor = 1
     for line in lines:
-        gains = _gain(line, _range(line, line.outputs), x)
-        gain = gain * along(gains, line.dim, y, dtype_of(y))
+        gain = gain * along(_gains(line, x), line.dim, y, dtype_of(y))
     return y * gain
+
+
+def _gains(line: Line, x: Tensor) -> Any:
+    """`_gain` of every output. Only those near an end need working out."""
+    xp, count = _arrays(line), line.outputs
+    if xp is np:
+        return _gain(line, _range(line, count), x)
+    front = least(line.margin * len(line.filter.phases), count)
+    back = least(front, count - front)
+    first = _gain(line, _range(line, front), x)
+    last = _gain(line, _range(line, back) + (count - back), x)
+    ones = xp.ones((count - front - back,), dtype_of(first))
+    return backend.concatenate([first, ones, last], 0)
 
 
 def _arrays(line: Line) -> Any:
@@ -125,8 +144,15 @@ def _look_up(table: np.ndarray, index: Any, x: Tensor) -> Any:
 def _mirrored(x: Tensor, lines: Sequence[Line]) -> Tensor:
     for line in reversed(lines):
         fir = line.filter
-        wanted = _range(line, fir.before + line.length + fir.after) - fir.before
-        x = backend.take(x, _mirror(_arrays(line), wanted, line.length), line.dim)
+        ends = (
+            _range(line, fir.before) - fir.before,
+            line.length + _range(line, fir.after),
+        )
+        front, back = (
+            backend.take(x, _mirror(_arrays(line), end, line.length), line.dim)
+            for end in ends
+        )
+        x = backend.concatenate([front, x, back], line.dim)
     return x
 
 

@@ -38,4 +38,4 @@ def rematch(
         found = ops.fori_loop(0, job.cells, visit, cast(indices, counter))
         return cast(found, job.index_dtype)
 
-    return ops.cond(ops.isnan(ops.sum(x)), search, lambda: indices)
+    return ops.cond(ops.isnan(backend.total(x)), search, lambda: indices)

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from keras import ops
 
 from keras_pooling.backend import Tensor, backend
 from keras_pooling.passes.tensors import (
@@ -79,7 +78,7 @@ def _stacked(style: Style, table: Table, x: Tensor) -> Tensor:
     def total(terms: Tensor) -> Tensor:
         if table.weights is not None:
             terms = _weighted(style, terms, table.weights, spread)
-        return ops.sum(terms, 1)
+        return backend.total(terms, 1)
 
     return across(x, table.dim, table.places, total)
 
