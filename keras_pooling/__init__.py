@@ -1,6 +1,14 @@
 """Pooling, unpooling and filtered resampling layers for Keras 3."""
 
 from keras_pooling import datasets, models, ops
+from keras_pooling.layers.averaging import (
+    AveragePooling1D,
+    AveragePooling2D,
+    AveragePooling3D,
+    LpPooling1D,
+    LpPooling2D,
+    LpPooling3D,
+)
 from keras_pooling.layers.filters import BlurPool, Decimate, FilteredUpsample
 from keras_pooling.layers.global_pooling import (
     GlobalMaxPooling1D,
@@ -18,6 +26,8 @@ from keras_pooling.layers.pooling import (
     MinPooling2D,
     MinPooling3D,
 )
+from keras_pooling.layers.resizing import Resize
+from keras_pooling.layers.shuffling import ICNR, PixelShuffle, PixelUnshuffle
 from keras_pooling.layers.unpooling import (
     MaxUnpooling1D,
     MaxUnpooling2D,
@@ -27,9 +37,12 @@ from keras_pooling.layers.upsampling import BedOfNails, MatchSize, NNUpsample
 from keras_pooling.sizes import shape_trace
 from keras_pooling.splitting import split
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
+    "AveragePooling1D",
+    "AveragePooling2D",
+    "AveragePooling3D",
     "BedOfNails",
     "BlurPool",
     "Decimate",
@@ -40,6 +53,10 @@ __all__ = [
     "GlobalMinPooling1D",
     "GlobalMinPooling2D",
     "GlobalMinPooling3D",
+    "ICNR",
+    "LpPooling1D",
+    "LpPooling2D",
+    "LpPooling3D",
     "MatchSize",
     "MaxPooling1D",
     "MaxPooling2D",
@@ -51,6 +68,9 @@ __all__ = [
     "MinPooling2D",
     "MinPooling3D",
     "NNUpsample",
+    "PixelShuffle",
+    "PixelUnshuffle",
+    "Resize",
     "datasets",
     "models",
     "ops",

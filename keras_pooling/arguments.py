@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Collection
+from numbers import Real
 from typing import Any
 
 import keras
@@ -18,6 +19,7 @@ LIMITS = {
     "factor": 2**16,
     "filter_size": 2**10,
 }
+RANGES = {"scale": (2**-16, 2**16), "p": (2**-4, 2**4), "cubic_a": (-2, 0)}
 
 Padding = str | tuple[tuple[int, int], ...]
 
@@ -29,7 +31,9 @@ def is_sequence(value: Any) -> bool:
     return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
 
 
-def whole(value: Any, name: str, least: int = 1, received: Any = None) -> int:
+def whole(
+    value: Any, name: str, least: int = 1, received: Any = None, limited: bool = True
+) -> int:
     """One integer, `least` or more. `received` is the argument that holds it."""
     try:
         number = None if isinstance(value, bool) else operator.index(value)
@@ -40,20 +44,50 @@ def whole(value: Any, name: str, least: int = 1, received: Any = None) -> int:
         raise ValueError(
             f"`{name}` takes integers of {least} or more. Received: {name}={shown!r}"
         )
-    if number > (most := LIMITS.get(name, number)):
+    if limited and number > (most := LIMITS.get(name, number)):
         raise ValueError(f"`{name}` may be at most {most}. Received: {name}={shown!r}")
     return number
+
+
+def number(value: Any, name: str) -> float:
+    """One real number in its range. A NumPy float32 counts as it prints."""
+    (low, high), x = RANGES[name], value[()] if isinstance(value, np.ndarray) else value
+    if isinstance(x, bool) or not isinstance(x, Real) or not low <= float(x) <= high:
+        raise ValueError(
+            f"`{name}` takes numbers from {low} to {high}. Received: {name}={value!r}"
+        )
+    return float(str(x)) if isinstance(x, np.floating) else float(x)
+
+
+def scales(value: Any) -> float | tuple[float, ...] | None:
+    """A factor, or one for each spatial axis."""
+    if not is_sequence(value):
+        return None if value is None else number(value, "scale")
+    _one_to_three(value, "scale")
+    return tuple([number(item, "scale") for item in value])
+
+
+def _one_to_three(value: Any, name: str) -> None:
+    if not 1 <= len(value) <= 3:
+        raise ValueError(
+            f"`{name}` must be a number, or one for each of 1 to 3 spatial axes. "
+            f"Received: {name}={value!r}"
+        )
+
+
+def output_sizes(value: Any) -> Sizes | None:
+    """`size` where it is that of the output, which only the axes' limit bounds."""
+    if not is_sequence(value):
+        return None if value is None else whole(value, "size", limited=False)
+    _one_to_three(value, "size")
+    return tuple([whole(item, "size", 1, value, limited=False) for item in value])
 
 
 def sizes(value: Any, name: str) -> Sizes:
     """An int, which suits any rank, or one int per spatial axis."""
     if not is_sequence(value):
         return whole(value, name)
-    if not 1 <= len(value) <= 3:
-        raise ValueError(
-            f"`{name}` must be an int or one int for each of 1 to 3 spatial axes. "
-            f"Received: {name}={value!r}"
-        )
+    _one_to_three(value, name)
     return per_axis(value, name, len(value))
 
 

@@ -173,6 +173,14 @@ class Axis(NamedTuple):
         return self.padding == "valid" or fits
 
     @property
+    def padded(self) -> "Axis":
+        """The same windows on a copy that holds just the cells which they span."""
+        if self.unpadded:
+            return self
+        length = self.before + self.length + self.after
+        return self._replace(before=0, length=length, padding="valid")
+
+    @property
     def period(self) -> int:
         """Two windows meet only in cells whose numbers differ by a multiple of this."""
         return self.stride // math.gcd(self.stride, self.dilation)

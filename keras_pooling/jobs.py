@@ -77,6 +77,11 @@ class Line(NamedTuple):
         return known(self.length, self.outputs)
 
     @property
+    def scale(self) -> float:
+        """Outputs for each input."""
+        return len(self.filter.phases) / self.filter.step
+
+    @property
     def repeats(self) -> tuple[int, int]:
         """As for an `Axis`, as is `margin`."""
         return self.filter.step, len(self.filter.phases)
@@ -95,6 +100,77 @@ class Filters(NamedTuple):
     kernel: str | None  # Its name, if it has one.
     boundary: str
     transposed: bool = False
+    align: str = "centers"  # These two always hold, for the sake of resizing kernels.
+    antialias: bool = True
 
 
-Job = Windows | Blocks | Filters
+class Sums(NamedTuple):
+    """The sum or the mean of each window, or the transpose of either."""
+
+    axes: tuple[Axis, ...]
+    channels: int | None
+    dtype: str
+    mean: bool
+    # None to count real cells. Or else the padding after each axis, which counts with
+    # that before it. What `ceil_mode` adds never does.
+    ends: tuple[int, ...] | None = None
+    transposed: bool = False
+
+
+class Stretch(NamedTuple):
+    """One axis of a resizing."""
+
+    dim: int
+    length: Size
+    outputs: Size
+    ratio: tuple[int, ...] = ()  # The inputs and outputs that a given `scale` matches.
+
+    @property
+    def static(self) -> bool:
+        return known(self.length, self.outputs)
+
+    @property
+    def scale(self) -> Size:
+        return self.outputs / self.length
+
+    def slope(self, align: str) -> tuple[Size, Size]:
+        """How far apart the outputs lie in the input, as a fraction."""
+        if align != "corners":
+            inputs, outputs = self.ratio or (self.length, self.outputs)
+            return inputs, outputs
+        # `max(outputs - 1, 1)`, in a form that tensors take too.
+        return self.length - 1, self.outputs - 1 + 1 // self.outputs
+
+    def keeps(self, align: str) -> bool:
+        """True if each output is known to be its input."""
+        if self.ratio == (1, 1):
+            return True
+        same = self.static and self.length == self.outputs
+        return same and (align == "corners" or not self.ratio)
+
+
+class Resizing(NamedTuple):
+    """Resizing to any size, or its transpose."""
+
+    axes: tuple[Stretch, ...]
+    channels: int | None
+    dtype: str
+    kernel: str
+    align: str
+    antialias: bool
+    boundary: str
+    cubic_a: float
+    transposed: bool = False
+
+
+class Shuffle(NamedTuple):
+    """Moving channels into blocks of `size` cells. Its transpose is its reverse."""
+
+    axes: tuple[Axis, ...]
+    channels: int | None
+    dtype: str
+    order: str
+    transposed: bool = False
+
+
+Job = Windows | Blocks | Filters | Sums | Resizing | Shuffle

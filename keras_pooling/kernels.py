@@ -1,7 +1,6 @@
 """Filter taps, in plain arithmetic."""
 
 import math
-from collections.abc import Callable
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -9,45 +8,46 @@ from keras_pooling import arguments
 
 Kernel = str | tuple[float, ...]
 MAX_TAPS = 2**16
+EXTENDED = "reflect", "edge"  # The boundaries that read real cells past the ends.
+RADIUS = {"linear": 1, "cubic": 2, "lanczos3": 3}
 
 
-def _linear(x: float) -> float:
-    return 1 - x
+class _Floats:
+    """What `weight` needs of NumPy, for one number."""
+
+    sin = staticmethod(math.sin)
+    floor = staticmethod(math.floor)
+
+    @staticmethod
+    def where(condition: bool, a: float, b: float) -> float:
+        return a if condition else b
 
 
-def _cubic(x: float) -> float:
-    """Keys's cubic convolution with a = -0.5."""
-    if x < 1:
-        return (1.5 * x - 2.5) * x * x + 1
-    return ((2.5 - 0.5 * x) * x - 4) * x + 2
-
-
-def _lanczos3(x: float) -> float:
-    if x % 1 == 0:
-        return float(x == 0)
-    angle = math.pi * x
-    return 3 * math.sin(angle) * math.sin(angle / 3) / angle**2
-
-
-# A kernel's radius, and its value at a distance below that radius.
-NAMED: dict[str, tuple[int, Callable[[float], float]]] = {
-    "linear": (1, _linear),
-    "cubic": (2, _cubic),
-    "lanczos3": (3, _lanczos3),
-}
+def weight(kernel: str, x: Any, a: float = -0.5, xp: Any = _Floats) -> Any:
+    """A named kernel at the distance `x`. `xp` is NumPy or `keras.ops` for arrays."""
+    if kernel == "linear":
+        value = 1 - x
+    elif kernel == "cubic":  # Keys's cubic convolution.
+        near, far = ((a + 2) * x - 1) * x - 1, a * (x - 2) * (x - 2)
+        value = (x - 1) * xp.where(x < 1, near, far)
+    else:
+        angle = math.pi * xp.where(x == 0, 1.0, x)
+        value = 3 * xp.sin(angle) * xp.sin(angle / 3) / (angle * angle)
+        value = xp.where(x == 0, 1.0, xp.where(x == xp.floor(x), 0.0, value))
+    return xp.where(x < RADIUS[kernel], value, 0.0)
 
 
 def clean_kernel(value: Any) -> Kernel:
     """A kernel's name, or its taps as floats."""
     if isinstance(value, str):
-        return arguments.choice(value, "kernel", NAMED)
+        return arguments.choice(value, "kernel", RADIUS)
     if arguments.is_sequence(value) and len(value) > MAX_TAPS:
         raise ValueError(
             f"`kernel` may have at most {MAX_TAPS} taps. Received: {len(value)} taps"
         )
     taps = value.tolist() if hasattr(value, "tolist") else value
     if not arguments.is_sequence(taps) or not all(isinstance(t, Real) for t in taps):
-        rule = f"be one of {list(NAMED)} or a flat sequence of numbers"
+        rule = f"be one of {list(RADIUS)} or a flat sequence of numbers"
     elif len(taps) == 0:
         rule = "not be empty"
     elif not all(math.isfinite(tap) for tap in taps):
@@ -60,7 +60,9 @@ def clean_kernel(value: Any) -> Kernel:
 
 
 def clean_boundary(value: Any) -> str:
-    return arguments.choice(value, "boundary", ("normalize", "reflect", "zeros"))
+    return arguments.choice(
+        value, "boundary", ("normalize", "reflect", "edge", "zeros")
+    )
 
 
 def binomial(size: int) -> Kernel:
@@ -106,15 +108,10 @@ class Filter(NamedTuple):
         """The most inputs past the end that an output can ask for."""
         return self.width - 1 - self.before + (self.shift > 0)
 
-    @property
-    def scale(self) -> float:
-        """Outputs for each input."""
-        return len(self.phases) / self.step
-
     def reach(self, boundary: str) -> tuple[int, int]:
         """How far before and after its `start` an output can read a real input."""
         before, after = self.before, self.width - 1 - self.before
-        if boundary != "reflect":
+        if boundary not in EXTENDED:
             return before, after
         return max(before, after + 2 * (self.shift > 0)), max(before, after)
 
@@ -139,8 +136,7 @@ def _taps(kernel: Kernel, factor: int) -> tuple[tuple[float, ...], int]:
         return kernel, (len(kernel) - 1) // 2
     if factor == 1:
         return (1.0,), 0
-    radius, value = NAMED[kernel]
     centre = (factor - 1) / 2
-    before = math.ceil(radius * factor - centre) - 1
+    before = math.ceil(RADIUS[kernel] * factor - centre) - 1
     cells = range(-before, factor + before)
-    return tuple(value(abs(cell - centre) / factor) for cell in cells), before
+    return tuple([weight(kernel, abs(i - centre) / factor) for i in cells]), before

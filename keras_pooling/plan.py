@@ -10,8 +10,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, cast
 
+from keras_pooling.arguments import LIMITS
 from keras_pooling.geometry import Axis, Size, known
-from keras_pooling.jobs import Blocks, Filters, Job, Windows
+from keras_pooling.jobs import Blocks, Filters, Job, Resizing, Shuffle, Sums, Windows
+from keras_pooling.kernels import RADIUS
 
 # From here on, one cell's channels fill vector instructions.
 MANY_CHANNELS = 16
@@ -23,6 +25,8 @@ MAX_TERMS = 27
 RADIX = 4
 # Resizing kernels locate cells in float32, which is exact on axes up to this long.
 MAX_RESIZED = 2**20
+# At other scales than powers of two it only rounds, by 2**-15 of a cell, up to here.
+MAX_ROUNDED = 2**8
 # With fewer values than this in a sample, the number of operations decides the time.
 SMALL = 2**16
 # The most passes that eager TensorFlow compiles. It keeps 0.4 MB of each for ever.
@@ -39,11 +43,13 @@ class Route(enum.Enum):
     BY_AXES = "one pool for each axis"
     TABLE = "a gather for each input that an output reads"
     STACKED = "one gather for all the inputs that an output reads"
-    PAD = "zeros after each cell"
+    PAD = "padding with zeros: after each cell, or around the input of a kernel"
     FOLD = "a reshape, and a reduction over each block"
     CONVOLVE = "a convolution, whose memory does not grow with the filter"
+    TRANSPOSE = "a reshape, a transposition and a reshape"
     # The frameworks' own kernels.
-    POOL = "max pooling"
+    POOL = "pooling"
+    SHUFFLE = "pixel shuffling, of images by square blocks"
     POOL_GRADIENT = "the gradient of max pooling"
     POOL_WITH_INDICES = "max pooling that gives indices too"
     NEAREST = "nearest-neighbour resizing"
@@ -84,6 +90,7 @@ class Plan(NamedTuple):
     style: Style
     # What must turn out finite, or short enough. If it is not, a safe plan runs.
     guard: Literal["input", "output", "sizes"] | None = None
+    longest: int = MAX_RESIZED  # Of the input's axes, for a resizing kernel.
     restores_nan: bool = False  # XLA's window maximum drops it from large tensors.
     automatic: bool = False  # Leave the derivatives to the framework?
     parts: tuple["Plan", ...] = ()  # The plans of the passes that this one calls.
@@ -95,19 +102,20 @@ class Plan(NamedTuple):
     @property
     def pieces(self) -> int:
         """These routes hold no positions, and a loop would slow them down."""
-        lean = Route.POOL, Route.PAD, Route.NEAREST
+        lean = Route.POOL, Route.PAD, Route.NEAREST, Route.TRANSPOSE, Route.SHUFFLE
         return 1 if self.route in lean else self.style.pieces
 
 
 Plans = tuple[Plan, ...]
 Planner = Callable[[Any, Target], Plans]
 _BITS: tuple[Literal["shift", "xor"], ...] = "shift", "xor"
+_CLAMPED = "normalize", "edge"  # For two linear taps, these boundaries are the same.
 _cached = functools.lru_cache(maxsize=1024)
 
 
 def fits_table(*sizes: Size) -> bool:
     """Whether to work out positions in advance. Longer tables would bloat a graph."""
-    return known(*sizes) and max(sizes) <= 2**21
+    return known(*sizes) and max(sizes) <= 2**18
 
 
 def graph_compiles(shape: Sequence[int | None], training: bool) -> bool:
@@ -424,7 +432,9 @@ def _tables(job: Job, target: Target, terms: Sequence[int], grows: bool) -> list
     order = range(len(terms))[:: -1 if grows else 1]
     apart = Plan(Route.TABLE, _style(job, target), groups=tuple([(i,) for i in order]))
     # One pass saves memory traffic but repeats arithmetic, which must then be cheap.
-    cheap = math.prod(terms) <= 16 and (isinstance(job, Blocks) or _many_channels(job))
+    cheap = math.prod(terms) <= 16 and (
+        isinstance(job, Blocks | Sums) or _many_channels(job)
+    )
     unrolls = max(terms) <= MAX_TERMS
     return [
         (apart._replace(groups=(tuple(order),)), unrolls and target.fuses, cheap),
@@ -467,7 +477,7 @@ def blocks(job: Blocks, target: Target) -> Plans:
     return _ranked((pad, aligned, not target.fuses), *tables)
 
 
-def _resizable(job: Blocks | Filters) -> bool:
+def _resizable(job: Blocks | Filters | Resizing) -> bool:
     """False if an axis is known to be too long for a resizing kernel."""
     sizes = [n for axis in job.axes for n in (axis.length, axis.outputs) if known(n)]
     return max(sizes, default=0) <= MAX_RESIZED
@@ -477,14 +487,15 @@ def _resizable(job: Blocks | Filters) -> bool:
 def filters(job: Filters, target: Target) -> Plans:
     """Decimation, filtered upsampling, or the transpose of either."""
     style, firs = _style(job, target), [line.filter for line in job.axes]
-    scales = [fir.scale for fir in firs]
+    scales = [line.scale for line in job.axes]
     up, image = min(scales) > 1, len(firs) == 2 and style.work == "float32"
 
     # Kernels weigh cells exactly only if the scale is a power of two. A runtime's own
     # operator may round as it does for Keras's layer.
     exact = all(scale in (0.5, 2, 4, 8, 16, 32) for scale in scales)
     named = job.kernel is not None and job.boundary == "normalize" and _resizable(job)
-    linear = named and job.kernel == "linear" and up and (exact or target.exported)
+    linear = job.kernel == "linear" and job.boundary in _CLAMPED and _resizable(job)
+    linear = linear and up and (exact or target.exported)
     linear = linear and Route.LINEAR in target.kernels and (image or target.autograd)
     resizes = named and exact and image and Route.RESIZE in target.kernels
     smaller = "input" if up != job.transposed else "output"
@@ -510,9 +521,13 @@ def filters(job: Filters, target: Target) -> Plans:
         target.autograd or (len(firs) < 3 and len(set(scales)) == 1 and scales[0] <= 1)
     )
     legal = legal and job.channels is not None
-    mirrors = Route.MIRROR in target.kernels and all(
-        line.static and max(fir.before, fir.after) < line.length
-        for line, fir in zip(job.axes, firs, strict=True)
+    mirrors = (
+        Route.MIRROR in target.kernels
+        and job.boundary == "reflect"
+        and all(
+            line.static and max(fir.before, fir.after) < line.length
+            for line, fir in zip(job.axes, firs, strict=True)
+        )
     )
     plan = Plan(Route.DEPTHWISE, style, mirror=Route.MIRROR if mirrors else Route.TABLE)
     convolve = plan._replace(route=Route.CONVOLVE, automatic=True)
@@ -525,4 +540,134 @@ def filters(job: Filters, target: Target) -> Plans:
         (plan, legal, math.prod(widths) <= 9),
         (convolve, True, long or target.autograd),
         *_tables(job, target, widths, grows),
+    )
+
+
+@_cached
+def sums(job: Sums, target: Target) -> Plans:
+    """Average and Lp pooling, or the transpose of their sums."""
+    axes, style = job.axes, _style(job, target)
+    if job.transposed:
+        return _ranked(*_tables(job, target, [a.overlap for a in axes], True))
+    windows, each = Windows(*job[:3]), tuple(range(len(axes)))
+    # XLA's own gradient visits a whole window for each cell, whatever the overlap.
+    automatic = not target.fuses or max(a.overlap for a in axes) > MAX_TERMS
+    apart = _is_dense(windows) and not target.exported
+    groups = tuple([(i,) for i in each]) if apart else (each,)
+    pool = Plan(Route.POOL, style, automatic=automatic, groups=groups)
+    pads = windows.padding != "other"
+    if target.autograd:  # PyTorch pads both ends alike, by at most half a window.
+        pads = windows.padding == "valid" or all(
+            a.static and a.after <= a.before <= a.size // 2 and a.size <= a.length
+            for a in axes
+        )
+    legal = all(axis.dilation == 1 or axis.size == 1 for axis in axes)
+    wanted = not target.fuses or max(axis.size for axis in axes) > MAX_TERMS
+    return _ranked(
+        (pool, legal and pads, wanted),
+        (pool._replace(route=Route.PAD), legal, wanted),
+        *_tables(job, target, [axis.size for axis in axes], False),
+    )
+
+
+def whole_factors(job: Resizing) -> tuple[bool, tuple[int, ...]]:
+    """Whether a resizing grows, and by what, if blocks or a filter do just the same.
+
+    Those have more of the frameworks' kernels, and need no table at free sizes.
+    """
+    slopes = [axis.slope(job.align) for axis in job.axes]
+    aligns = ("centers", "origin") if job.kernel == "nearest" else ("centers",)
+    keys = job.kernel != "cubic" or job.cubic_a == -0.5
+    if not (job.align in aligns and keys and all(known(*s) for s in slopes)):
+        return False, ()
+    most = LIMITS["filter_size"] // 4  # Three of them make no more than 2**24 cells.
+    if all(d % a == 0 and d // a <= most for a, d in slopes):
+        return True, tuple([d // a for a, d in slopes])
+    fits = all(axis.static and axis.length % axis.outputs == 0 for axis in job.axes)
+    fits = fits and all(a % d == 0 and a // d <= most for a, d in slopes)
+    if fits and job.antialias and job.kernel != "nearest":
+        factors = tuple([a // d for a, d in slopes])
+        if all(
+            a.outputs * f == a.length for a, f in zip(job.axes, factors, strict=True)
+        ):
+            return False, factors
+    return False, ()
+
+
+def _resize_kernels(job: Resizing, target: Target) -> list[Any]:
+    axes, slopes = job.axes, [axis.slope(job.align) for axis in job.axes if axis.static]
+    static = len(slopes) == len(axes)
+    # A kernel knows only the sizes, not a `scale` that they round.
+    sized = job.align == "corners" or all(
+        not a.ratio or (a.static and a.length * a.ratio[1] == a.outputs * a.ratio[0])
+        for a in axes
+    )
+    exact = static and all(32 * a % d == 0 and 32 * d % a == 0 for a, d in slopes if a)
+    longest = MAX_RESIZED if target.exported else 2**15 if exact else MAX_ROUNDED
+    fits = all(a.length <= longest for a in axes if known(a.length)) and _resizable(job)
+    image = len(axes) == 2 and _style(job, target).work == "float32"
+    widens = job.antialias and not (static and all(a <= d for a, d in slopes))
+    linear = job.kernel == "linear" and job.boundary in _CLAMPED and not widens
+    if target.autograd:  # Its weights of zero would make NaN of infinity.
+        linear = linear and target.exported and job.align != "origin"
+    else:
+        linear = linear and image and Route.LINEAR in target.kernels
+    named = job.kernel in RADIUS and (job.kernel != "cubic" or job.cubic_a == -0.5)
+    named = named and (job.align, job.boundary) == ("centers", "normalize")
+    named = named and image and Route.RESIZE in target.kernels
+    guard = "output" if job.transposed else "input"
+    return [
+        (
+            _kernel(route, job, target, guard)._replace(longest=longest),
+            ok and sized and fits,
+            True,
+        )
+        for route, ok in ((Route.LINEAR, linear), (Route.RESIZE, named))
+    ]
+
+
+@_cached
+def resize(job: Resizing, target: Target) -> Plans:
+    """Resizing to any size, or its transpose."""
+    style, radius = _style(job, target), RADIUS.get(job.kernel, 0.5)
+    terms, grows = [], True
+    for axis in job.axes:
+        taps, spacing = 2 * radius, math.nan
+        if axis.static or (axis.ratio and job.align != "corners"):
+            inputs, outputs = axis.slope(job.align)
+            spacing = max(inputs, 0.5) / outputs
+        if job.antialias and job.kernel != "nearest":
+            taps *= max(spacing, 1)
+        count = taps / spacing + 1 if job.transposed else taps
+        terms.append(MAX_TERMS + 1 if math.isnan(count) else math.ceil(count))
+        grows = grows and not spacing > 1
+    tables = _tables(job, target, terms, grows != job.transposed)
+    if job.transposed:
+        # A table is transposed in advance, and must not be much longer than it is.
+        sizes = [n for axis in job.axes for n in (axis.length, axis.outputs)]
+        scatter = tables[1][0]._replace(route=Route.SCATTER)
+        ahead = fits_table(*sizes) and style.pieces == 1
+        tables = [*tables * ahead, (scatter, True, True)]
+    return _ranked(*_resize_kernels(job, target), *tables)
+
+
+@_cached
+def shuffle(job: Shuffle, target: Target) -> Plans:
+    """Pixel shuffling, or its reverse."""
+    style, each = _style(job, target), tuple(range(len(job.axes)))
+    sizes = [axis.size for axis in job.axes]
+    square = len(sizes) == 2 and sizes[0] == sizes[1] > 1 and job.channels is not None
+    legal = Route.SHUFFLE in target.kernels and square and "float" in job.dtype
+    legal = legal and (job.order == "torch" or not target.autograd)
+    # LiteRT transposes at most six axes. The cells that vary fastest must move first.
+    order = each[:: -1 if (job.order == "torch") != job.transposed else 1]
+    apart = Plan(Route.TRANSPOSE, style, groups=tuple([(i,) for i in order]))
+    return _ranked(
+        (Plan(Route.SHUFFLE, style), legal, True),
+        (
+            apart._replace(groups=(each,)),
+            not (target.exported and len(sizes) == 3),
+            True,
+        ),
+        (apart, True, True),
     )

@@ -13,6 +13,7 @@ from keras_pooling.layers.graph import Node
 from keras_pooling.layers.masks import MaskOf
 from keras_pooling.layers.paired import PairedLayer
 from keras_pooling.layers.pairing import paired_in
+from keras_pooling.layers.resizing import Resize
 from keras_pooling.layers.upsampling import MatchSize
 
 Sizes = tuple[int | None, ...]
@@ -88,7 +89,7 @@ def _steps(model: keras.Model, inputs: list[Any], layout: str) -> Iterator[SizeS
 def _resizes(node: Node, x: KerasTensor, layout: str) -> bool:
     """Whether a call would change an unknown size."""
     if len(node.input_tensors) > 1:
-        return isinstance(node.operation, PairedLayer | MatchSize)
+        return isinstance(node.operation, PairedLayer | MatchSize | Resize)
     size = tuple(n or 2**12 for n in spatial(x.shape, layout))
     example = KerasTensor(resized(x.shape, size, layout), x.dtype)
     args, kwargs = node.arguments.fill_in({id(node.input_tensors[0]): example})

@@ -13,6 +13,7 @@ from keras_pooling.layers.graph import Node
 from keras_pooling.layers.masks import MaskOf, WithMask, first
 from keras_pooling.layers.paired import PairedLayer
 from keras_pooling.layers.pairing import Pairing, paired_in
+from keras_pooling.layers.resizing import Resize
 from keras_pooling.layers.upsampling import MatchSize
 
 
@@ -53,7 +54,7 @@ def split(
 
 def _values_read(node: Node) -> list[KerasTensor]:
     """A call's tensors, without those that only give it a size or indices."""
-    if isinstance(node.operation, MatchSize):
+    if isinstance(node.operation, MatchSize | Resize):
         return list(node.input_tensors[:1])
     paired = isinstance(node.operation, PairedLayer)
     return list(tree.flatten(node.arguments.args) if paired else node.input_tensors)
@@ -102,11 +103,17 @@ class _Builder:
 
     def replay(self, node: Node) -> None:
         layer, (inputs, *_) = node.operation, node.arguments.args or [None]
+        like = graph.keyword(node, "like")
         if isinstance(layer, PairedLayer):
             outputs = self.replay_paired(node)
         elif isinstance(layer, MatchSize) and not self.is_copied(inputs[1]):
             x = self.tensor(inputs[0])
             outputs = layer([x, self.size(inputs[1], x, layer.data_format)])
+        elif (
+            isinstance(layer, Resize) and like is not None and not self.is_copied(like)
+        ):
+            x = self.tensor(inputs)
+            outputs = layer(x, like=self.size(like, x, layer.data_format))
         else:
             copies = {id(x): self.tensor(x) for x in node.input_tensors}
             args, kwargs = node.arguments.fill_in(copies)

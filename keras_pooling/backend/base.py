@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from keras_pooling.geometry import Axis, Shape, Size, known
-from keras_pooling.jobs import Filters, Job, Line, Windows
+from keras_pooling.jobs import Filters, Job, Line, Resizing, Shuffle, Windows
 from keras_pooling.plan import Plan, Planner, Route, Target
 
 Tensor = Any
@@ -47,6 +47,7 @@ class Backend:
     total = staticmethod(ops.sum)  # (x, dims, keepdims=)
     concatenate = staticmethod(ops.concatenate)
     swap = staticmethod(ops.swapaxes)
+    transpose = staticmethod(ops.transpose)
     where: Callable[..., Tensor]
     reshape: Callable[..., Tensor]
     maximum: Callable[..., Tensor]
@@ -87,6 +88,10 @@ class Backend:
             x,
             *linear.fixed,
         )
+
+    def fused(self, function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+        """`function(*tensors)`, with what it does around a pass made part of that."""
+        return function(*tensors)
 
     def fence(self, x: Tensor) -> Tensor:
         """`x`, stored before anything reads it.
@@ -169,6 +174,14 @@ class Backend:
         """`function(0)`, `function(1)` and so on, one at a time, along a new axis."""
         raise NotImplementedError
 
+    def piece(self, plan: Plan, function: Function) -> Function:
+        """The pass for one piece, in the form that a loop should call."""
+        return function
+
+    def add_rows(self, x: Tensor, index: Tensor, rows: Tensor) -> Tensor:
+        """`x` with each of `rows` added at its `index`. Autograd does not need it."""
+        raise NotImplementedError
+
     def gather(self, x: Tensor, index: Tensor) -> Tensor:
         """`y[a, i, b] = x[a, index[a, i, b], b]`."""
         raise NotImplementedError
@@ -214,6 +227,17 @@ class Backend:
         """Each window's extreme. If it `adds`, a positive multiple of its sum."""
         raise NotImplementedError
 
+    def average(self, job: Windows, x: Tensor) -> Tensor:
+        """The mean of the real cells of each window."""
+        sizes, strides = zip(
+            *[(axis.size, axis.stride) for axis in job.axes], strict=True
+        )
+        layout = "channels_last" if job.axes[0].dim == 1 else "channels_first"
+        return ops.average_pool(x, sizes, strides, job.padding, layout)
+
+    def shuffle(self, job: Shuffle, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
     def pool_gradient(self, job: Windows, g: Tensor, x: Tensor) -> Tensor:
         raise NotImplementedError
 
@@ -227,7 +251,7 @@ class Backend:
         """Each cell repeated `stride` times."""
         raise NotImplementedError
 
-    def resize(self, route: Route, job: Filters, x: Tensor) -> Tensor:
+    def resize(self, route: Route, job: Filters | Resizing, x: Tensor) -> Tensor:
         raise NotImplementedError
 
     def depthwise(self, x: Tensor, lines: Sequence[Line], padded: bool) -> Tensor:

@@ -142,6 +142,9 @@ class Jax(Backend):
     ) -> Tensor:
         return jax.lax.map(function, jnp.arange(count))
 
+    def add_rows(self, x: Tensor, index: Tensor, rows: Tensor) -> Tensor:
+        return x.at[index].add(rows)
+
     def gather(self, x: Tensor, index: Tensor) -> Tensor:
         return jnp.take_along_axis(x, index, 1, mode="clip")
 

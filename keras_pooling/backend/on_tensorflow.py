@@ -13,7 +13,7 @@ from tensorflow.python.eager import record
 from keras_pooling.backend import tensorflow_graphs as graphs
 from keras_pooling.backend.base import Backend, Function, Linear, Step, Tensor
 from keras_pooling.geometry import Axis, Shape, Size, known
-from keras_pooling.jobs import Filters, Job, Line, Windows
+from keras_pooling.jobs import Filters, Job, Line, Resizing, Shuffle, Stretch, Windows
 from keras_pooling.plan import Plan, Planner, Route, Target
 
 _KERNELS = {"linear": "triangle", "cubic": "keyscubic", "lanczos3": "lanczos3"}
@@ -31,7 +31,9 @@ def _flat(index: Tensor, length: Size) -> Tensor:
 
 
 def _as_image(
-    function: Callable[..., Tensor], axes: Sequence[Axis | Line], *tensors: Tensor
+    function: Callable[..., Tensor],
+    axes: Sequence[Axis | Line | Stretch],
+    *tensors: Tensor,
 ) -> Tensor:
     """`function`, which wants channels last and at least two spatial axes."""
     rank = len(axes)
@@ -100,6 +102,11 @@ class TensorFlow(Backend):
         record.record_operation("keras_pooling", [y], [x, *fixed], gradient)
         return y
 
+    def fused(self, function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+        if _training() and graphs.trains_with_xla(tensors[0]):
+            function = tf.function(function, autograph=False, jit_compile=True)
+        return function(*tensors)
+
     def fence(self, x: Tensor) -> Tensor:
         if x.dtype == tf.bool:
             return x
@@ -151,6 +158,11 @@ class TensorFlow(Backend):
     def crop(
         self, x: Tensor, dim: int, starts: Sequence[Size], sizes: Sequence[Size]
     ) -> Tensor:
+        if not known(*starts) and graphs.under_xla():
+            # To compile such a slice in a loop takes nine times the memory of `x`.
+            for axis, (start, size) in enumerate(zip(starts, sizes, strict=True), dim):
+                x = self.take(x, tf.range(size) + start, axis)
+            return x
         # Unlike a strided slice, this copies nothing if it keeps everything.
         rest = x.shape.rank - dim - len(sizes)
         begin, size = (
@@ -167,10 +179,21 @@ class TensorFlow(Backend):
     ) -> Tensor:
         if tf.executing_eagerly():
             return tf.stack([function(i) for i in range(count)])
-        body = self.entry_point(function)
-        return tf.map_fn(
-            body, tf.range(count), parallel_iterations=1, fn_output_signature=dtype
+        _, results = tf.while_loop(
+            lambda i, _: i < count,
+            lambda i, results: (i + 1, results.write(i, function(i))),
+            (0, tf.TensorArray(dtype, count)),
+            parallel_iterations=1,
         )
+        return results.stack()
+
+    def piece(self, plan: Plan, function: Function) -> Function:
+        if not plan.style.fenced or graphs.under_xla():
+            return function
+        return cast(Function, tf.function(function, autograph=False, jit_compile=True))
+
+    def add_rows(self, x: Tensor, index: Tensor, rows: Tensor) -> Tensor:
+        return tf.tensor_scatter_nd_add(x, index[..., None], rows)
 
     def gather(self, x: Tensor, index: Tensor) -> Tensor:
         return tf.gather(tf.reshape(x, (-1,)), _flat(index, tf.shape(x)[1]))
@@ -212,6 +235,24 @@ class TensorFlow(Backend):
             return _as_image(pool, axes, x)
         return -_as_image(pool, axes, -x)
 
+    def average(self, job: Windows, x: Tensor) -> Tensor:
+        return self.pool(job, x, adds=True)
+
+    def shuffle(self, job: Shuffle, x: Tensor) -> Tensor:
+        size, channels = job.axes[0].size, x.shape[-1 if job.axes[0].dim == 1 else 1]
+
+        def reordered(x: Tensor, rows: int) -> Tensor:
+            order = np.arange(x.shape[-1]).reshape(rows, -1).T.ravel()
+            same = job.order == "tensorflow" or rows in (1, len(order))
+            return x if same else self.take(x, order.astype("int32"), 3)
+
+        def shuffle(x: Tensor) -> Tensor:
+            if job.transposed:
+                return reordered(tf.nn.space_to_depth(x, size), size**2)
+            return tf.nn.depth_to_space(reordered(x, channels // size**2), size)
+
+        return _as_image(shuffle, job.axes, x)
+
     def pool_gradient(self, job: Windows, g: Tensor, x: Tensor) -> Tensor:
         def gradient(g: Tensor, x: Tensor) -> Tensor:
             # Only the shape of `y` is read. But a graph uses oneDNN's kernel only if
@@ -222,12 +263,16 @@ class TensorFlow(Backend):
 
         return _as_image(gradient, job.axes, g, x if job.largest else -x)
 
-    def resize(self, route: Route, job: Filters, x: Tensor) -> Tensor:
-        settings: dict[str, Any] = {"half_pixel_centers": True}
+    def resize(self, route: Route, job: Filters | Resizing, x: Tensor) -> Tensor:
+        settings: dict[str, Any] = {
+            "half_pixel_centers": job.align == "centers",
+            "align_corners": job.align == "corners",
+        }
         forward, back = tf.raw_ops.ResizeBilinear, tf.raw_ops.ResizeBilinearGrad
         if route is Route.RESIZE:
             settings = {
-                "scale": [line.filter.scale for line in job.axes],
+                "scale": [self.constant(a.scale, "float32", x) for a in job.axes],
+                "antialias": job.antialias,
                 "translation": (0, 0),
                 "kernel_type": _KERNELS[str(job.kernel)],
             }

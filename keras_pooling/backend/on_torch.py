@@ -15,16 +15,17 @@ from torch.nn import functional
 
 from keras_pooling.backend.base import Backend, Tensor
 from keras_pooling.geometry import Axis, Size
-from keras_pooling.jobs import Filters, Job, Line, Windows
+from keras_pooling.jobs import Filters, Job, Line, Resizing, Shuffle, Stretch, Windows
 from keras_pooling.kernels import Filter
 from keras_pooling.plan import Plan, Planner, Route, Target
 
-_KERNELS = Route.POOL_WITH_INDICES, Route.NEAREST
+_KERNELS = Route.POOL_WITH_INDICES, Route.NEAREST, Route.SHUFFLE
 # `torch.compile` rewrites linear resizing with differences, which lose infinity.
 COMPILED = Target((*_KERNELS, Route.DEPTHWISE, Route.MIRROR), autograd=True)
 EAGER = Target((*COMPILED.kernels, Route.LINEAR), autograd=True)
 EXPORT = Target((*_KERNELS, Route.LINEAR), autograd=True, exported=True)
 
+_LINEAR = "linear", "bilinear", "trilinear"
 _KEEP = Filter(((1.0,),), 1, 0, 0)
 _TABLE_BYTES = 2**26  # The most to keep on devices.
 _tables: dict[Hashable, Tensor] = {}
@@ -34,17 +35,22 @@ def _tracing() -> bool:
     return bool(torch.compiler.is_compiling() or torch.jit.is_tracing())
 
 
-def _first(x: Tensor, axes: Sequence[Axis | Line]) -> Tensor:
+def _first(x: Tensor, axes: Sequence[Axis | Line | Stretch]) -> Tensor:
     """`x` with its channels where PyTorch wants them."""
     return x.movedim(x.ndim - 1, 1) if axes[0].dim == 1 else x
 
 
+def _last(x: Tensor, axes: Sequence[Axis | Line | Stretch]) -> Tensor:
+    """The reverse of `_first`."""
+    return x.movedim(1, x.ndim - 1) if axes[0].dim == 1 else x
+
+
 def _back(x: Tensor, axes: Sequence[Axis | Line]) -> Tensor:
-    """The reverse of `_first`, and a crop to the `outputs` of each axis."""
+    """`_last`, and a crop to the `outputs` of each axis."""
     sizes = [axis.outputs for axis in axes]
     if torch.jit.is_tracing() or list(x.shape[2:]) != sizes:
         x = x[(..., *[slice(size) for size in sizes])]
-    return x.movedim(1, x.ndim - 1) if axes[0].dim == 1 else x
+    return _last(x, axes)
 
 
 def _padded(x: Tensor, ends: Sequence[int], value: float) -> Tensor:
@@ -88,7 +94,7 @@ def _linear(x: Tensor, factors: Sequence[int], exact: bool) -> Tensor:
     """Linear upsampling of a channels-first tensor."""
     if not factors:
         return x
-    mode = ("linear", "bilinear", "trilinear")[len(factors) - 1]
+    mode = _LINEAR[len(factors) - 1]
     y = functional.interpolate(x, scale_factor=list(map(float, factors)), mode=mode)
     # Its first outputs weigh a cell by zero, which makes NaN of an infinity.
     for i, factor in enumerate(factors if exact else ()):
@@ -149,6 +155,7 @@ class Torch(Backend):
     total = staticmethod(torch.sum)
     concatenate = staticmethod(torch.cat)
     swap = staticmethod(torch.transpose)
+    transpose = staticmethod(torch.permute)
 
     def best(self, largest: bool, x: Tensor, dims: Any, keep: bool = False) -> Tensor:
         return (torch.amax if largest else torch.amin)(x, dims, keep)
@@ -236,7 +243,7 @@ class Torch(Backend):
     def mirror(self, x: Tensor, lines: Sequence[Line]) -> Tensor:
         ends = [n for a in reversed(lines) for n in (a.filter.before, a.filter.after)]
         y = functional.pad(_first(x, lines), ends, "reflect")
-        return y.movedim(1, y.ndim - 1) if lines[0].dim == 1 else y
+        return _last(y, lines)
 
     def pool_with_indices(
         self, job: Windows, x: Tensor, wanted: bool
@@ -276,12 +283,30 @@ class Torch(Backend):
         mode = "nearest" if self.target(x).exported else "nearest-exact"
         factors = [float(axis.stride) for axis in axes]
         y = functional.interpolate(x, scale_factor=factors, mode=mode)
-        return y.movedim(1, y.ndim - 1) if axes[0].dim == 1 else y
+        return _last(y, axes)
 
-    def resize(self, route: Route, job: Filters, x: Tensor) -> Tensor:
-        factors = [len(line.filter.phases) for line in job.axes]
-        y = _linear(_first(x, job.axes), factors, not self.target(x).exported)
-        return y.movedim(1, y.ndim - 1) if job.axes[0].dim == 1 else y
+    def resize(self, route: Route, job: Filters | Resizing, x: Tensor) -> Tensor:
+        x = _first(x, job.axes)
+        if isinstance(job, Filters):
+            factors = [len(line.filter.phases) for line in job.axes]
+            return _last(_linear(x, factors, not self.target(x).exported), job.axes)
+        size, mode = [axis.outputs for axis in job.axes], _LINEAR[len(job.axes) - 1]
+        y = functional.interpolate(x, size, None, mode, job.align == "corners")
+        return _last(y, job.axes)
+
+    def average(self, job: Windows, x: Tensor) -> Tensor:
+        y = getattr(functional, f"avg_pool{len(job.axes)}d")(
+            _first(x, job.axes),
+            kernel_size=[axis.size for axis in job.axes],
+            stride=[axis.stride for axis in job.axes],
+            padding=[axis.before for axis in job.axes],
+            count_include_pad=False,
+        )
+        return _back(y, job.axes)
+
+    def shuffle(self, job: Shuffle, x: Tensor) -> Tensor:
+        move = torch.pixel_unshuffle if job.transposed else torch.pixel_shuffle
+        return _last(move(_first(x, job.axes), job.axes[0].size), job.axes)
 
 
 def _origin(indices: Tensor, axes: Sequence[Axis]) -> Hashable:

@@ -19,7 +19,7 @@ from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
 from keras_pooling import plan as planning
 from keras_pooling.backend.base import Linear, Step, Tensor
-from keras_pooling.jobs import Job
+from keras_pooling.jobs import Filters, Job, Resizing
 from keras_pooling.plan import Plan, Planner, Plans, Route, Target
 
 _KERNELS = Route.POOL, Route.LINEAR, Route.DEPTHWISE
@@ -29,7 +29,7 @@ CPU = Target(
     onednn=IsMklEnabled(),  # By default, on CPUs with AVX-512.
 )
 DEVICE = Target((Route.DEPTHWISE,), cpu=False)
-EXPORT = Target(_KERNELS, exported=True)
+EXPORT = Target((*_KERNELS, Route.SHUFFLE), exported=True)
 XLA_PASS = Target(fuses=True)  # One pass, compiled alone for a CPU.
 XLA_CPU = Target((Route.POOL,), fuses=True)
 XLA_DEVICE = Target(fuses=True, cpu=False)
@@ -77,6 +77,11 @@ def target(x: Tensor, training: bool) -> Target:
         return DEVICE
     compiles = planning.graph_compiles(tuple(x.shape), training)
     return XLA_PASS if compiles and not debuggers() else CPU  # XLA lacks their checks.
+
+
+def trains_with_xla(x: Tensor) -> bool:
+    """Whether a graph that takes a gradient on this CPU would compile a pass."""
+    return not _accelerators() and target(x, True) == XLA_PASS
 
 
 def target_for(planner: Planner, job: Job, x: Tensor, training: bool) -> Target:
@@ -131,8 +136,15 @@ def _guarded(step: Step, plans: Plans, inputs: Sequence[Tensor]) -> Tensor:
     if plan.guard != "sizes":
         total = tf.reduce_sum(tf.cast(y if plan.guard == "output" else x, tf.float32))
         fine = tf.math.is_finite(total)
-    if plan.route in (Route.LINEAR, Route.RESIZE) and None in x.shape[1:]:
-        fine &= tf.reduce_max([tf.shape(x), tf.shape(y)]) <= planning.MAX_RESIZED
+    if isinstance(step.job, Filters | Resizing) and None in (
+        *x.shape[1:],
+        *y.shape[1:],
+    ):
+        sizes = tf.gather(
+            [tf.shape(x), tf.shape(y)], [a.dim for a in step.job.axes], axis=1
+        )
+        fine &= tf.reduce_max(sizes[int(step.job.transposed)]) <= plan.longest
+        fine &= tf.reduce_max(sizes) <= planning.MAX_RESIZED
     safe = next(plan for plan in plans if plan.guard is None)
 
     def otherwise() -> Tensor:
@@ -163,7 +175,8 @@ def debuggers() -> Hashable:
 def _with_xla(step: Step, specs: Specs) -> Any:
     """One function for equal steps, so that TensorFlow merges or compiles them once."""
     plan = step.planner(step.job, XLA_PASS)[0]
-    return _traced(functools.partial(_call, step, plan), specs, jit_compile=True)
+    whole = plan.pieces == 1  # Or else each piece is compiled.
+    return _traced(functools.partial(_call, step, plan), specs, jit_compile=whole)
 
 
 def _on(target: Target, step: Step, inputs: Sequence[Tensor]) -> Tensor:

@@ -33,6 +33,7 @@ class SpatialLayer(keras.layers.Layer):
     """A layer without weights, whose config is the attributes named in `_saved`."""
 
     _saved: ClassVar[Sequence[str]] = ()
+    _keeps_integers = True
     data_format: Any
 
     def __init__(self, autocast: bool = True, **kwargs: Any) -> None:
@@ -60,9 +61,9 @@ class SpatialLayer(keras.layers.Layer):
 
     def _output_dtype(self, x: Tensor) -> str:
         dtype = dtype_of(x)
-        if self.casts_values and keras.backend.is_float_dtype(dtype):
-            return str(self.compute_dtype)
-        return dtype
+        floats = keras.backend.is_float_dtype(dtype)
+        casts = self.casts_values if floats else not self._keeps_integers
+        return str(self.compute_dtype) if casts else dtype
 
     def _values(self, x: Tensor) -> Tensor:
         """`x` in the dtype that it is to come out in."""

@@ -11,16 +11,14 @@ from keras_pooling.ops.filters import Filtering, run_filtering
 
 
 class BaseFilter(SpatialLayer):
+    _keeps_integers = False
+
     def __init__(self, data_format: str | None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.data_format = arguments.data_format(data_format)
 
     def _settings(self, shape: Shape) -> Filtering:
         raise NotImplementedError
-
-    def _output_dtype(self, x: Tensor) -> str:
-        dtype = super()._output_dtype(x)
-        return dtype if "float" in dtype else str(self.compute_dtype)
 
     def call(self, inputs: Tensor) -> Tensor:
         x = self._values(inputs)
@@ -41,7 +39,7 @@ class Decimate(BaseFilter):
         kernel: "linear", "cubic" or "lanczos3", which align pixel centres; or the
             taps of a filter for each axis, which is scaled to unit gain.
         boundary: "normalize" drops the taps that fall outside and rescales the rest,
-            "reflect" mirrors the input, and "zeros" pads it.
+            "reflect" mirrors the input, "edge" repeats its edge, and "zeros" pads it.
         data_format: "channels_last" or "channels_first".
 
     >>> x = np.array([1, 3, 5, 7], "float32")[None, :, None]

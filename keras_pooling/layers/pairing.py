@@ -10,7 +10,7 @@ from keras_pooling.backend import Tensor
 from keras_pooling.geometry import Pool, Shape, spatial
 from keras_pooling.layers import graph
 from keras_pooling.layers.base import register
-from keras_pooling.layers.pooling import BasePooling, Note
+from keras_pooling.layers.windows import Note, WindowLayer
 from keras_pooling.ops.pooling import Pooling, indices_of
 from keras_pooling.passes.tensors import cast, dtype_of
 
@@ -45,16 +45,16 @@ class PairedPool(NamedTuple):
 
 
 def _describe(layer: layers.Layer, shape: Shape) -> PairedPool:
-    if ours := isinstance(layer, BasePooling):
-        pool, largest, casts = layer.geometry, layer.largest, layer.casts_values
+    if ours := isinstance(layer, WindowLayer):
+        pool, casts = layer.geometry, layer.casts_values
     else:
         geometry = layer.pool_size, layer.strides, layer.padding
         pool = Pool.of(len(shape) - 2, *geometry, data_format=layer.data_format)
-        largest, casts = True, layer.autocast
+        casts = layer.autocast
     return PairedPool(
         name=layer.name,
         pool=pool,
-        largest=largest,
+        largest=not ours or getattr(layer, "largest", True),
         dtype=layer.compute_dtype if casts else None,
         input_size=spatial(shape, pool.data_format),
         use_mask=ours and layer.use_mask,

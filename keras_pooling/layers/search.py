@@ -13,6 +13,7 @@ from keras_pooling.layers import graph
 from keras_pooling.layers.graph import Node
 from keras_pooling.layers.pairing import paired_in
 from keras_pooling.layers.pooling import BasePooling
+from keras_pooling.layers.windows import WindowLayer
 
 _MAX_OR_MIN = (
     BasePooling,
@@ -20,7 +21,12 @@ _MAX_OR_MIN = (
     layers.MaxPooling2D,
     layers.MaxPooling3D,
 )
-_AVERAGE = (layers.AveragePooling1D, layers.AveragePooling2D, layers.AveragePooling3D)
+_OTHERS = (
+    WindowLayer,
+    layers.AveragePooling1D,
+    layers.AveragePooling2D,
+    layers.AveragePooling3D,
+)
 
 ONE_MODEL = (
     "A pool and the layer that undoes it must be in one model. In place of "
@@ -40,7 +46,7 @@ def find(layer: Any, x: keras.KerasTensor, cut: bool, lenient: bool = False) -> 
 
     Format 1 was `lenient`: it trusted subclasses, and only counted nested pools.
     """
-    kinds = _MAX_OR_MIN if layer.needs_indices else _MAX_OR_MIN + _AVERAGE
+    kinds = _MAX_OR_MIN if layer.needs_indices else _MAX_OR_MIN + _OTHERS
     pools = [node for node in graph.ancestors(x) if isinstance(node.operation, kinds)]
     if layer.pool is None:
         found = _latest_open(x, lenient)

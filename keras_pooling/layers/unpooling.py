@@ -15,13 +15,14 @@ from keras_pooling.layers.pairing import PairedPool
 from keras_pooling.ops.unpooling import (
     Unpooling,
     check_index_dtype,
+    clean_overlap,
     run_unpooling,
     unpool_by_indices,
 )
 
 
 class BaseUnpooling(PairedLayer):
-    _saved = (*POOL_ARGUMENTS, "output_size", "pool")
+    _saved = (*POOL_ARGUMENTS, "output_size", "pool", "overlap")
     needs_indices = True
     rank: ClassVar[int]
 
@@ -36,10 +37,12 @@ class BaseUnpooling(PairedLayer):
         ceil_mode: bool | None = None,
         output_size: Any = None,
         pool: str | None = None,
+        overlap: str = "last",
         use_mask: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(pool, use_mask, **kwargs)
+        self.overlap = clean_overlap(overlap)
         values = pool_size, strides, padding, dilation_rate, ceil_mode, data_format
         given = dict(zip((*POOL_ARGUMENTS, "data_format"), values, strict=True))
         given = {name: value for name, value in given.items() if value is not None}
@@ -99,11 +102,12 @@ class BaseUnpooling(PairedLayer):
     ) -> Tensor:
         (values, indices), paired = _split(inputs), self._call.paired
         x, undo = self._values(values), self._undo(inputs, paired)
+        settings = Unpooling(undo, self.overlap, trusted=True)
         if paired is None or indices is not None:
-            y = unpool_by_indices(undo, x, indices, like, pool_input)
+            y = unpool_by_indices(settings, x, indices, like, pool_input)
         else:
             indices = paired.indices(pool_input)
-            y = run_unpooling(Unpooling(undo, True), x, indices, like, pool_input)
+            y = run_unpooling(settings, x, indices, like, pool_input)
         return apart(y, values)
 
     def compute_output_spec(self, inputs: Any, **kwargs: Any) -> Any:
@@ -157,6 +161,8 @@ class MaxUnpooling2D(BaseUnpooling):
             the pool. What is left at None comes from the paired pool.
         output_size: The spatial size of the output, if `like` does not give it.
         pool: The name of the pool to undo.
+        overlap: Where windows meet in a cell, "last" keeps the later value. "sum" adds
+            them up, which makes this the transpose of the pool.
         use_mask: Whether to bring back the mask of the pool's input, or of `like`.
 
     >>> model = keras.Sequential(

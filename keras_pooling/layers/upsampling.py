@@ -107,7 +107,7 @@ class NNUpsample(BaseUpsampling):
             sizes fit. Defaults to the named pool's, or else "valid".
         data_format: "channels_last" or "channels_first".
         output_size: The spatial size of the output, if `like` does not give it.
-        pool: The name of a max, min or average pool to undo.
+        pool: The name of a max, min, average or Lp pool to undo.
         use_mask: Whether to bring back the mask of `like` or of the pool's input, or
             else to give each cell the mask of its value.
 

@@ -25,7 +25,7 @@ def vgg16(
             stack.append(
                 layers.Conv2D(width, 3, padding="same", activation="relu", name=name)
             )
-        stack += downsampler(downsample, 2, width, f"block{block}_pool", "valid")
+        stack += downsampler(downsample, (2, 2), width, f"block{block}_pool", "valid")
     stack += [
         layers.Flatten(name="flatten"),
         layers.Dense(4096, "relu", name="fc1"),
@@ -45,9 +45,9 @@ def cifar10_cnn(
     stack = [
         _image_input(input_shape, smallest=18),
         layers.Conv2D(32, 3, activation="relu", name="conv1"),
-        *downsampler(downsample, 2, 32, "pool1", "valid"),
+        *downsampler(downsample, (2, 2), 32, "pool1", "valid"),
         layers.Conv2D(64, 3, activation="relu", name="conv2"),
-        *downsampler(downsample, 2, 64, "pool2", "valid"),
+        *downsampler(downsample, (2, 2), 64, "pool2", "valid"),
         layers.Conv2D(64, 3, activation="relu", name="conv3"),
         layers.Flatten(name="flatten"),
         layers.Dense(64, "relu", name="fc"),

@@ -16,19 +16,24 @@ def segnet(
     downsample: str = "max",
     upsample: str = "max_unpool",
     classifier_activation: Any = "softmax",
+    *,
+    depths: Any = None,
+    pool_size: Any = 2,
 ) -> keras.Model:
     """SegNet (Badrinarayanan et al., 2017): only indices reach the decoder."""
     inputs, widths, classes = _check(
         input_shape, widths, classes, classifier_activation
     )
-    resampler = Resampler(downsample, upsample)
+    depths = _depths(depths, widths, 1)
+    size = arguments.per_axis(pool_size, "pool_size", inputs.ndim - 2)
+    resampler = Resampler(downsample, upsample, size)
     x, levels = inputs, []
     for i, width in enumerate(widths):
-        x, level = resampler.down(_block(x, width, 1), f"down{i + 1}")
+        x, level = resampler.down(_block(x, width, depths[i]), f"down{i + 1}")
         levels.append(level)
     for i in reversed(range(len(widths))):
         x = resampler.up(x, levels[i], widths[i], f"up{i + 1}")
-        x = _block(x, widths[max(i - 1, 0)], 1)
+        x = _block(_block(x, widths[i], depths[i] - 1), widths[max(i - 1, 0)], 1)
     return _model(inputs, convolve(x, classes, 1), classifier_activation, "segnet")
 
 
@@ -39,21 +44,26 @@ def unet(
     downsample: str = "max",
     upsample: str = "transposed_conv",
     classifier_activation: Any = "softmax",
+    *,
+    depths: Any = None,
+    pool_size: Any = 2,
 ) -> keras.Model:
     """U-Net (Ronneberger et al., 2015): the decoder concatenates the skips."""
     inputs, widths, classes = _check(
         input_shape, widths, classes, classifier_activation
     )
-    resampler = Resampler(downsample, upsample)
+    depths = _depths(depths, widths, 2)
+    size = arguments.per_axis(pool_size, "pool_size", inputs.ndim - 2)
+    resampler = Resampler(downsample, upsample, size)
     x, levels = inputs, []
     for i, width in enumerate(widths[:-1]):
-        x, level = resampler.down(_block(x, width, 2), f"down{i + 1}")
+        x, level = resampler.down(_block(x, width, depths[i]), f"down{i + 1}")
         levels.append(level)
-    x = _block(x, widths[-1], 2)
+    x = _block(x, widths[-1], depths[-1])
     for i in reversed(range(len(levels))):
         x = resampler.up(x, levels[i], widths[i], f"up{i + 1}")
         x = layers.Concatenate(channel_axis())([levels[i].features, x])
-        x = _block(x, widths[i], 2)
+        x = _block(x, widths[i], depths[i])
     return _model(inputs, convolve(x, classes, 1), classifier_activation, "unet")
 
 
@@ -64,15 +74,20 @@ def fcn(
     downsample: str = "max",
     upsample: str = "bilinear",
     classifier_activation: Any = "softmax",
+    *,
+    depths: Any = None,
+    pool_size: Any = 2,
 ) -> keras.Model:
     """FCN (Long et al., 2015): it adds the score maps of the last three pools."""
     inputs, widths, classes = _check(
         input_shape, widths, classes, classifier_activation
     )
-    resampler = Resampler(downsample, upsample)
+    depths = _depths(depths, widths, 2)
+    size = arguments.per_axis(pool_size, "pool_size", inputs.ndim - 2)
+    resampler = Resampler(downsample, upsample, size)
     x, levels, pooled = inputs, [], []
     for i, width in enumerate(widths):
-        x, level = resampler.down(_block(x, width, 2), f"down{i + 1}")
+        x, level = resampler.down(_block(x, width, depths[i]), f"down{i + 1}")
         levels.append(level)
         pooled.append(x)
     x = convolve(_block(x, widths[-1], 1), classes, 1)
@@ -98,6 +113,18 @@ def _check(
         )
     clean = [arguments.whole(width, "widths", received=widths) for width in widths]
     return inputs, clean, arguments.classes(classes, activation)
+
+
+def _depths(depths: Any, widths: list[int], default: int) -> list[int]:
+    """The convolutions of each level."""
+    each: Any = default if depths is None else depths
+    each = each if arguments.is_sequence(each) else [each] * len(widths)
+    if len(each) != len(widths):
+        raise ValueError(
+            f"`depths` must have one entry for each of the {len(widths)} `widths`. "
+            f"Received: depths={depths!r}"
+        )
+    return [arguments.whole(depth, "depths", received=depths) for depth in each]
 
 
 def _block(x: KerasTensor, width: int, depth: int) -> KerasTensor:

@@ -1,14 +1,18 @@
-"""Every way to halve or double a feature map, defined once for all the models."""
+"""Every way to shrink or grow a feature map, defined once for all the models."""
 
+import functools
+import math
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 from keras import KerasTensor, layers
 
 from keras_pooling import arguments
 from keras_pooling.geometry import channel_dim, spatial
 from keras_pooling.layers import pooling, unpooling
 from keras_pooling.layers.filters import BlurPool, FilteredUpsample
+from keras_pooling.layers.shuffling import ICNR, PixelShuffle
 from keras_pooling.layers.upsampling import BedOfNails, MatchSize, NNUpsample
 
 DOWNSAMPLE = ("max", "min", "average", "strided_conv", "blur")
@@ -20,8 +24,9 @@ UPSAMPLE = (
     "bicubic",
     "binomial",
     "transposed_conv",
+    "pixel_shuffle",
 )
-_KERNELS = {"bilinear": "linear", "bicubic": "cubic", "binomial": (1, 4, 6, 4, 1)}
+_KERNELS = {"bilinear": "linear", "bicubic": "cubic"}
 
 
 def channel_axis() -> int:
@@ -36,20 +41,28 @@ def convolve(x: KerasTensor, filters: int, size: int, **kwargs: Any) -> KerasTen
 
 
 def downsampler(
-    method: str, rank: int, channels: int, name: str, padding: str, **pool: Any
+    method: str,
+    size: tuple[int, ...],
+    channels: int,
+    name: str,
+    padding: str,
+    **pool: Any,
 ) -> list[layers.Layer]:
-    """Layers that halve each axis. "valid" rounds odd sizes down and "same" up."""
+    """Layers that shrink by `size`. "valid" rounds odd sizes down and "same" up."""
     method = arguments.choice(method, "downsample", DOWNSAMPLE)
+    rank = len(size)
     if method == "average":
-        return [getattr(layers, f"AveragePooling{rank}D")(2, 2, padding, name=name)]
+        return [
+            getattr(layers, f"AveragePooling{rank}D")(size, size, padding, name=name)
+        ]
     if method == "strided_conv":
         conv = getattr(layers, f"Conv{rank}D")
-        return [conv(channels, 2, 2, padding, activation="relu", name=name)]
+        return [conv(channels, size, size, padding, activation="relu", name=name)]
     layer = getattr(pooling, f"{'Min' if method == 'min' else 'Max'}Pooling{rank}D")
     if method == "blur":
-        dense = layer(2, 1, padding, name=f"{name}_max")
-        return [dense, BlurPool(3, (2,) * rank, name=name)]
-    return [layer(2, 2, padding, name=name, **pool)]
+        dense = layer(size, 1, padding, name=f"{name}_max")
+        return [dense, BlurPool([2 * n - 1 for n in size], size, name=name)]
+    return [layer(size, size, padding, name=name, **pool)]
 
 
 class Level(NamedTuple):
@@ -62,7 +75,8 @@ class Level(NamedTuple):
 class Resampler:
     """Takes an encoder down, and its decoder back up to the same sizes."""
 
-    def __init__(self, downsample: str, upsample: str) -> None:
+    def __init__(self, downsample: str, upsample: str, size: tuple[int, ...]) -> None:
+        self.size = size
         self.downsample = arguments.choice(downsample, "downsample", DOWNSAMPLE)
         self.upsample = arguments.choice(upsample, "upsample", UPSAMPLE)
         self.unpools = self.upsample == "max_unpool"
@@ -77,7 +91,7 @@ class Resampler:
         x, channels = features, features.shape[channel_axis()]
         for layer in downsampler(
             self.downsample,
-            x.ndim - 2,
+            self.size,
             channels,
             name,
             "same",
@@ -94,11 +108,18 @@ class Resampler:
             x = _project(x, features.shape[channel_axis()])
             unpool = getattr(unpooling, f"MaxUnpooling{rank}D")(name=name)
             return _project(unpool([x, level.indices]), channels)
-        size = (2,) * rank
+        size = self.size
         if self.upsample == "transposed_conv":
-            x = getattr(layers, f"Conv{rank}DTranspose")(channels, 2, 2, name=name)(x)
-        elif self.upsample in _KERNELS:
-            kernel = _KERNELS[self.upsample]
+            x = getattr(layers, f"Conv{rank}DTranspose")(
+                channels, size, size, name=name
+            )(x)
+        elif self.upsample == "pixel_shuffle":
+            x = convolve(
+                x, channels * math.prod(size), 3, kernel_initializer=ICNR(size)
+            )
+            x = PixelShuffle(size, name=name)(x)
+        elif self.upsample in (*_KERNELS, "binomial"):
+            kernel = _KERNELS.get(self.upsample) or _spline(size)
             x = FilteredUpsample(size, kernel, name=name)(_project(x, channels))
         else:
             layer = NNUpsample if self.upsample == "nearest" else BedOfNails
@@ -108,6 +129,12 @@ class Resampler:
         if None in wanted or spatial(x.shape, layout) != wanted:
             x = MatchSize(name=f"{name}_fit")([x, features])
         return x
+
+
+def _spline(size: tuple[int, ...]) -> Any:
+    """Four boxes convolved, which keep a constant constant: (1, 4, 6, 4, 1) for 2."""
+    widths = sorted(set(size) - {1}) or [1]
+    return functools.reduce(np.convolve, [np.ones(n) for n in (widths * 4)[:4]])
 
 
 def _project(x: KerasTensor, channels: int) -> KerasTensor:

@@ -2,10 +2,8 @@
 
 from typing import Any, NamedTuple
 
-import keras
-
 from keras_pooling import arguments, kernels, plan
-from keras_pooling.backend import Linear, Tensor, backend
+from keras_pooling.backend import Tensor, backend
 from keras_pooling.geometry import (
     Shape,
     refuse_empty,
@@ -15,10 +13,10 @@ from keras_pooling.geometry import (
 )
 from keras_pooling.jobs import Filters, Line
 from keras_pooling.kernels import Filter, Kernel
-from keras_pooling.ops.inputs import as_tensor, described
+from keras_pooling.ops.inputs import as_floats, as_tensor, described
 from keras_pooling.passes.filters import filters
-from keras_pooling.passes.pieces import step_of
-from keras_pooling.passes.tensors import cast, dtype_of, shape_of
+from keras_pooling.passes.pieces import linear_map
+from keras_pooling.passes.tensors import shape_of
 
 
 class Filtering(NamedTuple):
@@ -72,15 +70,13 @@ class Filtering(NamedTuple):
 def run_filtering(settings: Filtering, x: Tensor) -> Tensor:
     shape, layout = shape_of(x), settings.data_format
     refuse_empty(shape, layout)
-    if not keras.backend.is_float_dtype(dtype_of(x)):
-        x = cast(x, keras.config.floatx())
+    x = as_floats(x)
     pairs = zip(spatial_dims(len(shape) - 2, layout), settings.filters(), strict=True)
     lines = [Line(dim, fir, shape[dim], fir.output(shape[dim])) for dim, fir in pairs]
     refuse_long(*[n for line in lines for n in (line.length, line.outputs)])
     name = settings.kernels[0] if isinstance(settings.kernels[0], str) else None
     job = Filters(tuple(lines), *described(x, layout), name, settings.boundary)
-    transpose = step_of(filters, plan.filters, job._replace(transposed=True))
-    return backend.apply(Linear(step_of(filters, plan.filters, job), transpose), x)
+    return linear_map(filters, plan.filters, job, x)
 
 
 @backend.entry_point

@@ -45,6 +45,11 @@ def as_tensor(x: Any) -> Tensor:
     return ops.convert_to_tensor(x)
 
 
+def as_floats(x: Tensor) -> Tensor:
+    floats = keras.backend.is_float_dtype(dtype_of(x))
+    return x if floats else cast(x, keras.config.floatx())
+
+
 def fitted_mask(mask: Tensor, shape: Shape, data_format: str, checks: Checks) -> Tensor:
     """The mask of an input of this shape, as booleans with a channel axis.
 

@@ -33,7 +33,7 @@ class Pooling(NamedTuple):
 
 @backend.compiled
 def run_pooling(settings: Pooling, x: Tensor, mask: Tensor) -> Any:
-    job, x, mask = _prepare(settings.pool, settings.largest, x, mask)
+    job, x, mask = prepare(settings.pool, settings.largest, x, mask)
     if mask is None:
         job = job._replace(steady=settings.steady)
         values, indices = _pool(job, x, settings.return_indices)
@@ -51,7 +51,7 @@ def run_pooling(settings: Pooling, x: Tensor, mask: Tensor) -> Any:
 @backend.compiled
 def pool_mask(pool: Pool, x: Tensor, mask: Tensor) -> Tensor:
     """Which windows of `x` have an unmasked cell."""
-    job, _, mask = _prepare(pool, True, x, mask)
+    job, _, mask = prepare(pool, True, x, mask)
     return without_channel(_any_unmasked(job, mask), pool.data_format)
 
 
@@ -63,7 +63,7 @@ def _any_unmasked(job: Windows, mask: Tensor) -> Tensor:
 @backend.compiled
 def indices_of(settings: Pooling, x: Tensor, mask: Tensor) -> Tensor:
     """The indices alone."""
-    job, x, mask = _prepare(settings.pool, settings.largest, x, mask)
+    job, x, mask = prepare(settings.pool, settings.largest, x, mask)
     indices = find_indices(job, x, mask)
     if not settings.from_keras:
         return indices
@@ -76,7 +76,7 @@ def indices_of(settings: Pooling, x: Tensor, mask: Tensor) -> Tensor:
     return backend.run(step, x, pooled, indices)
 
 
-def _prepare(
+def prepare(
     pool: Pool, largest: bool, x: Tensor, mask: Tensor
 ) -> tuple[Windows, Tensor, Tensor]:
     shape, layout, checks = shape_of(x), pool.data_format, Checks()

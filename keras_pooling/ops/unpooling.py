@@ -15,8 +15,13 @@ from keras_pooling.passes import scatter
 from keras_pooling.passes.tensors import shape_of
 
 
+def clean_overlap(value: Any) -> str:
+    return arguments.choice(value, "overlap", ("last", "sum"))
+
+
 class Unpooling(NamedTuple):
     undo: Undo
+    overlap: str = "last"
     trusted: bool = False  # Whether each index is known to name a real cell.
 
     def axes(
@@ -67,16 +72,20 @@ def check_index_dtype(indices: Any, pool: Pool) -> None:
 
 
 def unpool_by_indices(
-    undo: Undo, values: Tensor, indices: Tensor, like: Tensor, pool_input: Tensor
+    settings: Unpooling,
+    values: Tensor,
+    indices: Tensor,
+    like: Tensor,
+    pool_input: Tensor,
 ) -> Tensor:
     """Unpools by indices that were passed in, checking them where they can be read."""
     tensors = values, indices, like, pool_input
     concrete = backend.is_concrete(indices)
     if concrete:
-        axes = Unpooling(undo).axes(Checks(), *map(shape_of, tensors))
+        axes = settings.axes(Checks(), *map(shape_of, tensors))
         if not backend.is_vouched(indices, axes):
-            check_index_range(indices, axes, undo.pool)
-    return run_unpooling(Unpooling(undo, concrete), *tensors)
+            check_index_range(indices, axes, settings.undo.pool)
+    return run_unpooling(settings._replace(trusted=concrete), *tensors)
 
 
 def check_index_range(indices: Tensor, axes: Sequence[Axis], pool: Pool) -> None:
@@ -109,7 +118,7 @@ def run_unpooling(
     axes = settings.axes(checks, *map(shape_of, (values, indices, like, pool_input)))
     values, pool = backend.checked(values, checks.pending), settings.undo.pool
     job = Windows(axes, *described(values, pool.data_format))
-    job = job._replace(add=False, trusted=settings.trusted)
+    job = job._replace(add=settings.overlap == "sum", trusted=settings.trusted)
     return backend.apply(placing(job, backend.sized_like(indices, values)), values)
 
 
@@ -124,6 +133,7 @@ def max_unpool(
     dilation_rate: Any = 1,
     ceil_mode: bool = False,
     output_size: Any = None,
+    overlap: str = "last",
     like: Tensor = None,
     data_format: str | None = None,
 ) -> Tensor:
@@ -134,5 +144,7 @@ def max_unpool(
         rank, pool_size, strides, padding, dilation_rate, ceil_mode, data_format
     )
     check_index_dtype(indices, pool)
-    undo = Undo.of(pool, output_size)
-    return unpool_by_indices(undo, values, as_tensor(indices), as_tensor(like), None)
+    settings = Unpooling(Undo.of(pool, output_size), clean_overlap(overlap))
+    return unpool_by_indices(
+        settings, values, as_tensor(indices), as_tensor(like), None
+    )

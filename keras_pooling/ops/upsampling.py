@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from keras import ops
 
 from keras_pooling import arguments, plan
-from keras_pooling.backend import Linear, Tensor, backend
+from keras_pooling.backend import Tensor, backend
 from keras_pooling.geometry import (
     Axis,
     Checks,
@@ -20,7 +20,7 @@ from keras_pooling.geometry import (
 from keras_pooling.jobs import Blocks
 from keras_pooling.ops.inputs import as_tensor, described
 from keras_pooling.passes.blocks import blocks
-from keras_pooling.passes.pieces import step_of
+from keras_pooling.passes.pieces import linear_map
 from keras_pooling.passes.tensors import shape_of
 
 
@@ -59,7 +59,7 @@ def run_upsampling(
         a.static and a.before == 0 and a.length == a.outputs * a.stride for a in axes
     )
     job = Blocks(axes, *described(x, undo.pool.data_format), settings.repeat, whole)
-    return _spread(job, backend.checked(x, checks.pending))
+    return linear_map(blocks, plan.blocks, job, backend.checked(x, checks.pending))
 
 
 @backend.compiled
@@ -70,17 +70,13 @@ def run_matching(data_format: str, x: Tensor, reference: Tensor) -> Tensor:
         Axis.identity(dim, wanted[dim])._replace(outputs=shape[dim])
         for dim in spatial_dims(len(shape) - 2, data_format)
     )
-    return _spread(Blocks(axes, *described(x, data_format), repeat=True), x)
+    job = Blocks(axes, *described(x, data_format), repeat=True)
+    return linear_map(blocks, plan.blocks, job, x)
 
 
 def blank(x: Tensor, size: Any, data_format: str) -> Tensor:
     """One channel of zero bytes, with the batch of `x` and that size."""
     return ops.zeros(one_channel(shape_of(x)[0], size, data_format), "uint8")
-
-
-def _spread(job: Blocks, x: Tensor) -> Tensor:
-    transpose = step_of(blocks, plan.blocks, job._replace(transposed=True))
-    return backend.apply(Linear(step_of(blocks, plan.blocks, job), transpose), x)
 
 
 @backend.entry_point

@@ -8,6 +8,7 @@ import numpy as np
 from keras_pooling.backend import Tensor, backend
 from keras_pooling.geometry import Size
 from keras_pooling.jobs import Filters, Line
+from keras_pooling.kernels import EXTENDED
 from keras_pooling.passes import tables
 from keras_pooling.passes.tables import Table
 from keras_pooling.passes.tensors import (
@@ -32,10 +33,10 @@ def filters(plan: Plan, job: Filters, x: Tensor) -> Tensor:
 
 
 def _convolve(plan: Plan, job: Filters, x: Tensor) -> Tensor:
-    lines, mirrored = job.axes, job.boundary == "reflect"
+    lines, mirrored = job.axes, job.boundary in EXTENDED
     if mirrored:
-        mirror = backend.mirror if plan.mirror is Route.MIRROR else _mirrored
-        x = mirror(x, lines)
+        own = plan.mirror is Route.MIRROR
+        x = backend.mirror(x, lines) if own else _extended(x, lines, job.boundary)
         lines = tuple(
             Line(dim, fir._replace(before=0), fir.before + length + fir.after, outputs)
             for dim, fir, length, outputs in lines
@@ -86,11 +87,22 @@ def _entries(line: Line, boundary: str, output: Any, tap: Any, x: Tensor) -> Any
     first, phase = _origin(line, output)
     wanted = first + tap
     weights = _look_up(np.ravel(fir.phases), phase * fir.width + tap, x)
-    if boundary == "reflect":
-        return _mirror(xp, wanted, line.length), weights
     if boundary == "normalize":
         weights = weights * _gain(line, output, x)
-    places = xp.clip(wanted, 0, line.length - 1)
+    return bounded(xp, boundary, line.length, wanted, weights)
+
+
+def bounded(
+    xp: Any, boundary: str, length: Size, wanted: Any, weights: Any = None
+) -> tuple[Any, Any]:
+    """The real cells that stand in for the `wanted` ones, and their weights."""
+    if boundary == "reflect":
+        period = xp.maximum(2 * length - 2, 1)
+        position = xp.abs(wanted) % period
+        return xp.minimum(position, period - position), weights
+    places = xp.clip(wanted, 0, length - 1)
+    if boundary == "edge":
+        return places, weights
     return places, xp.where(places == wanted, weights, 0)
 
 
@@ -106,10 +118,10 @@ def _transposed_table(line: Line, boundary: str, x: Tensor) -> Table:
     first = (xp.maximum(lowest, 0) + fir.step - 1) // fir.step
     wanted = first + _range(line, fir.readers(boundary))[:, None]
     outputs = xp.minimum(wanted, line.outputs - 1)
-    # One tap of an output reads the cell, unless reflection brings others to it.
+    # One tap of an output reads the cell, unless the boundary brings others to it.
     taps = [xp.clip(cell - _origin(line, outputs)[0], 0, fir.width - 1)]
     total: Any = 0
-    for tap in range(fir.width) if boundary == "reflect" else taps:
+    for tap in range(fir.width) if boundary in EXTENDED else taps:
         places, weights = _entries(line, boundary, outputs, tap, x)
         total = total + xp.where((places == cell) & (outputs == wanted), weights, 0)
     return Table(line.dim, outputs, total)
@@ -141,7 +153,7 @@ def _look_up(table: np.ndarray, index: Any, x: Tensor) -> Any:
     return backend.reshape(found, shape_of(index))
 
 
-def _mirrored(x: Tensor, lines: Sequence[Line]) -> Tensor:
+def _extended(x: Tensor, lines: Sequence[Line], boundary: str) -> Tensor:
     for line in reversed(lines):
         fir = line.filter
         ends = (
@@ -149,14 +161,10 @@ def _mirrored(x: Tensor, lines: Sequence[Line]) -> Tensor:
             line.length + _range(line, fir.after),
         )
         front, back = (
-            backend.take(x, _mirror(_arrays(line), end, line.length), line.dim)
+            backend.take(
+                x, bounded(_arrays(line), boundary, line.length, end)[0], line.dim
+            )
             for end in ends
         )
         x = backend.concatenate([front, x, back], line.dim)
     return x
-
-
-def _mirror(xp: Any, position: Any, length: Size) -> Any:
-    period = xp.maximum(2 * length - 2, 1)
-    position = xp.abs(position) % period
-    return xp.minimum(position, period - position)

@@ -5,14 +5,15 @@ the values. A piece is the same job, shortened by whole periods so that its padd
 and phases stay. What its false ends spoil lies in a margin, which is cropped.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from keras_pooling.backend import Step, Tensor, backend
+from keras_pooling.backend import Linear, Step, Tensor, backend
 from keras_pooling.geometry import Size, known
-from keras_pooling.jobs import Job, Windows
+from keras_pooling.jobs import Job, Resizing, Windows
 from keras_pooling.passes.tensors import least, shape_of
 from keras_pooling.plan import MIN_PIECES, PIECE, Plan, Planner
 
@@ -51,6 +52,8 @@ class _InPieces:
         if isinstance(job, Windows):  # Past a false end, an index names padding.
             job = job._replace(trusted=False)
 
+        function = backend.piece(plan, functools.partial(self.function, plan, job))
+
         def rate(size: Size, length: Size) -> Size:
             """The cells in a period, on the side of the job that has this size."""
             return along + (across - along) * least(abs(size - length), 1)
@@ -61,7 +64,7 @@ class _InPieces:
             return backend.crop(x, dim, [i * cells], [size - (count - 1) * cells])
 
         def piece(i: Tensor) -> Tensor:
-            return self.function(plan, job, *[part(x, i) for x in tensors])
+            return function(*[part(x, i) for x in tensors])
 
         parts = backend.stack_calls(piece, count, self.dtype or job.dtype)
         cells = rate(shape_of(parts)[dim + 1], short.length)
@@ -96,3 +99,12 @@ def step_of(
     `dtype` is that of its result, if not the job's.
     """
     return Step(_InPieces(function, dtype), planner, job)
+
+
+def linear_map(
+    function: Callable[..., Tensor], planner: Planner, job: Any, x: Tensor
+) -> Tensor:
+    """Applies a pass that gives its own transpose if the job is `transposed`."""
+    make = Step if isinstance(job, Resizing) else step_of  # It need not repeat.
+    jobs = job, job._replace(transposed=not job.transposed)
+    return backend.apply(Linear(*[make(function, planner, job) for job in jobs]), x)

@@ -46,6 +46,25 @@ def apply(plan: Plan, tables: Sequence[Table | None], x: Tensor) -> Tensor:
     return x
 
 
+def transposed(table: Table, length: int) -> Table:
+    """The transpose of a NumPy table that reads an axis of that length."""
+    count = table.places.shape[1]
+    weights = np.ones(table.places.shape) if table.weights is None else table.weights
+    keys = (table.places.astype("int64") * count + np.arange(count))[weights != 0]
+    pairs, which = np.unique(keys, return_inverse=True)
+    cell, output = np.divmod(pairs, count)
+    term = np.arange(len(cell)) - np.searchsorted(cell, cell)
+    shape = term.max(initial=0) + 1, length
+    places, sums = np.zeros(shape, "int32"), np.zeros(shape)
+    places[term, cell], sums[term, cell] = (
+        output,
+        np.bincount(which, weights[weights != 0]),
+    )
+    # What no weight needs repeats a neighbour, which the cache has.
+    places = np.where(sums != 0, places, np.maximum.accumulate(places[0]))
+    return Table(table.dim, places, sums != 0 if table.weights is None else sums)
+
+
 def _compact(table: Table) -> Table:
     """The table without the terms that no output needs, where NumPy can tell."""
     if not isinstance(table.weights, np.ndarray) or table.weights.all():
@@ -58,9 +77,18 @@ def _compact(table: Table) -> Table:
     return Table(table.dim, places, weights)
 
 
+def _read(style: Style, x: Tensor, places: Any, dim: int) -> Tensor:
+    if style.slices and style.prunes and isinstance(places, np.ndarray):
+        steps = np.unique(np.diff(places))
+        if len(steps) == 1 and steps[0] > 0:
+            run = slice(int(places[0]), int(places[-1]) + 1, int(steps[0]))
+            return x[(*[slice(None)] * dim, run)]
+    return backend.take(x, places, dim)
+
+
 def _unrolled(style: Style, table: Table, x: Tensor) -> Tensor:
     def term(t: int) -> Tensor:
-        y = backend.take(x, table.places[t], table.dim)
+        y = _read(style, x, table.places[t], table.dim)
         if table.weights is None:
             return y
         spread = functools.partial(along, dim=table.dim, x=y)

@@ -217,24 +217,32 @@ def _cells(style: Style, axis: Axis, weight: int, cells: Sequence[int]) -> list[
 
 def _windows(axis: Axis, weight: int) -> Iterator[_Term]:
     """The windows that each cell lies in, earliest first, and its number in them."""
-    dim, size, stride, dilation, before, length, windows, _ = axis
     if axis.is_identity:
-        yield _Term(dim, None, 0)
+        yield _Term(axis.dim, None, 0)
         return
+    xp = arrays_for(axis.before, axis.length, axis.outputs)
+    for step in reversed(range(axis.overlap)):
+        window, cell, found = window_at(axis, step)
+        yield _Term(axis.dim, window, xp.where(found, cell * weight, _NO_CELL))
+
+
+def window_at(axis: Axis, step: Any) -> tuple[Any, Any, Any]:
+    """For each cell: a window, the cell's place in it, and whether it lies there.
+
+    `step` counts back from the latest such window, up to the axis's overlap.
+    """
+    _, size, stride, dilation, before, length, windows, _ = axis
     xp = arrays_for(before, length, windows)
     position = xp.arange(length, dtype="int32") + before
     # Solve `window * stride + cell * dilation == position` for the lowest cell.
     period, common = axis.period, stride // axis.period
-    lowest = 0
+    cell = step * period
     if period > 1:
         inverse = pow(dilation // common, -1, period)
-        lowest = position // common % period * inverse % period
-    for step in reversed(range(axis.overlap)):
-        cell = lowest + step * period
-        start = position - cell * dilation
-        window = xp.minimum(xp.maximum(start, 0) // stride, windows - 1)
-        found = (cell < size) & (window * stride == start)
-        yield _Term(dim, window, xp.where(found, cell * weight, _NO_CELL))
+        cell = cell + position // common % period * inverse % period
+    start = position - cell * dilation
+    window = xp.minimum(xp.maximum(start, 0) // stride, windows - 1)
+    return window, cell, (cell < size) & (window * stride == start)
 
 
 def _stages(plan: Plan, job: Windows) -> list[_Stage]:

@@ -1,0 +1,73 @@
+"""The base of the layers that pool windows."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import keras
+
+from keras_pooling.backend import Tensor
+from keras_pooling.geometry import POOL_ARGUMENTS, Pool, Shape, spatial
+from keras_pooling.layers import graph
+from keras_pooling.layers.masks import MaskedLayer, apart, mask_spec
+from keras_pooling.ops.pooling import pool_mask
+from keras_pooling.passes.tensors import shape_of
+
+
+class Note(NamedTuple):
+    """What a pool was given in this very call, for the layer that undoes it."""
+
+    size: Shape
+    mask: Tensor
+
+
+class WindowLayer(MaskedLayer):
+    rank: ClassVar[int]
+    return_indices = False
+
+    def __init__(self, pool: Pool, use_mask: bool, **kwargs: Any) -> None:
+        super().__init__(use_mask, **kwargs)
+        for name, value in pool.settings().items():
+            setattr(self, name, value)
+
+    @property
+    def geometry(self) -> Pool:
+        """From the attributes as they are now, which are what gets saved."""
+        given = [getattr(self, name) for name in (*POOL_ARGUMENTS, "data_format")]
+        return Pool.of(self.rank, *given)
+
+    def _pool(self, pool: Pool, x: Tensor, mask: Tensor) -> Any:
+        raise NotImplementedError
+
+    def call(self, inputs: Tensor, mask: Tensor = None) -> Any:
+        x, pool = self._values(inputs), self.geometry
+        pooled = self._pool(pool, x, mask if self.use_mask else None)
+
+        def note() -> Note:
+            return Note(spatial(shape_of(x), pool.data_format), mask)
+
+        # The input's own mask will not do: it may be passed by hand, or deleted later.
+        if mask is not None or graph.note_of(inputs, self.name):
+            graph.set_note(inputs, self.name, note())
+        if not self.return_indices:
+            return apart(pooled, inputs)
+        graph.set_note(pooled[1], self.name, note())
+        return apart(pooled[0], inputs), pooled[1]
+
+    def _mask(self, inputs: Tensor, mask: Tensor) -> Any:
+        if mask is None:
+            return None
+        if isinstance(inputs, keras.KerasTensor):
+            mask = mask_spec(self.geometry.pooled(inputs.shape), self.data_format)
+        else:
+            mask = pool_mask(self.geometry, inputs, mask)
+        return (mask, None) if self.return_indices else mask
+
+    def compute_output_shape(self, input_shape: Shape) -> Any:
+        shape = self.geometry.pooled(tuple(input_shape))
+        return (shape, shape) if self.return_indices else shape
+
+    def compute_output_spec(self, inputs: Any, **_: Any) -> Any:
+        x = self._values(inputs)
+        values = keras.KerasTensor(self.geometry.pooled(x.shape), x.dtype)
+        if self.return_indices:
+            return values, keras.KerasTensor(values.shape, self.geometry.index_dtype)
+        return values

@@ -1,0 +1,162 @@
+"""Resizing to any size."""
+
+import math
+import operator
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+from keras import ops
+
+from keras_pooling import arguments, kernels, plan
+from keras_pooling.backend import Tensor, backend
+from keras_pooling.geometry import (
+    MAX_LENGTH,
+    Checks,
+    Shape,
+    known,
+    refuse_empty,
+    refuse_long,
+    resized,
+    show,
+    spatial,
+    spatial_dims,
+    spatial_rank,
+)
+from keras_pooling.jobs import Resizing, Stretch
+from keras_pooling.ops.filters import Filtering, run_filtering
+from keras_pooling.ops.inputs import as_floats, as_tensor, described
+from keras_pooling.ops.upsampling import Upsampling, run_upsampling
+from keras_pooling.passes import resizing
+from keras_pooling.passes.pieces import linear_map
+from keras_pooling.passes.tensors import shape_of
+
+
+class Resampling(NamedTuple):
+    """The arguments of `Resize`."""
+
+    size: arguments.Sizes | None
+    kernel: str
+    scale: float | tuple[float, ...] | None
+    align: str
+    antialias: bool
+    boundary: str
+    cubic_a: float
+    data_format: str
+
+    def cleaned(self) -> "Resampling":
+        if self.size is not None and self.scale is not None:
+            raise ValueError(self._one_of(None))
+        return Resampling(
+            arguments.output_sizes(self.size),
+            arguments.choice(self.kernel, "kernel", ("nearest", *kernels.RADIUS)),
+            arguments.scales(self.scale),
+            arguments.choice(self.align, "align", ("centers", "corners", "origin")),
+            arguments.flag(self.antialias, "antialias"),
+            kernels.clean_boundary(self.boundary),
+            arguments.number(self.cubic_a, "cubic_a"),
+            arguments.data_format(self.data_format),
+        )
+
+    def _one_of(self, like: Shape | None) -> str:
+        return (
+            "Give exactly one of `size`, `scale` and `like`. Received: "
+            f"size={self.size!r}, scale={self.scale!r}, like={like and show(like)}"
+        )
+
+    def axes(self, shape: Shape, like: Shape | None, checks: Checks) -> list[Stretch]:
+        given = [n for n in (self.size, self.scale, like) if n is not None]
+        if len(given) != 1:
+            raise ValueError(self._one_of(like))
+        rank = spatial_rank(shape, arguments.fixed_rank(size=self.size, s=self.scale))
+        if like is not None and len(like) != len(shape):
+            raise ValueError(
+                f"`like` must have {len(shape)} axes, as the input does. Received: "
+                f"`like` of shape {show(like)}"
+            )
+        layout = self.data_format
+        refuse_empty(shape, layout)
+        refuse_empty(like or shape, layout)
+        wanted: Any = given[0] if like is None else spatial(like, layout)
+        wanted = wanted if isinstance(wanted, tuple) else (wanted,) * rank
+        axes = [
+            Stretch(dim, shape[dim], n)
+            if self.scale is None
+            else _scaled(dim, shape, n)
+            for dim, n in zip(spatial_dims(rank, layout), wanted, strict=True)
+        ]
+        refuse_long(*[n for axis in axes for n in (axis.length, axis.outputs)])
+        for axis in axes if self.scale else ():
+            checks.require(
+                axis.outputs,
+                operator.gt,
+                0,
+                lambda: (
+                    "`scale` must leave a cell along each axis. Received: "
+                    f"scale={self.scale} for an input of shape {show(shape)}"
+                ),
+            )
+        return axes
+
+    def output_shape(self, shape: Shape, like: Shape | None) -> Shape:
+        sizes = [axis.outputs for axis in self.axes(shape, like, Checks())]
+        return resized(shape, sizes, self.data_format)
+
+
+def _scaled(dim: int, shape: Shape, scale: float) -> Stretch:
+    """An axis of `floor(length * scale)` outputs, with the product in float64."""
+    ratio = Fraction(scale).limit_denominator(MAX_LENGTH // math.ceil(scale))
+    length, up, down = shape[dim], ratio.numerator, ratio.denominator
+    if length is None or known(length):
+        return Stretch(dim, length, length and math.floor(length * scale), (down, up))
+    if down == 1 or not ops.is_tensor(length):
+        return Stretch(dim, length, length * up // down, (down, up))
+    outputs, rest = resizing.divided(length, up, 0, down)
+    # LiteRT has no float64, in which 90 * 0.7 is below 63. That befalls a whole number
+    # if it is close enough under a power of two.
+    if (deficit := 1 - Fraction(scale) / ratio) > Fraction(1, 2**54):
+        ends = 2 ** np.arange(31, dtype="int32")
+        starts = np.array([int(end) // (deficit * 2**54) for end in ends], "int32")
+        falls = (outputs > starts) & (outputs <= ends) & (rest == 0)
+        outputs = outputs - ops.max(ops.cast(falls, "int32"))
+    return Stretch(dim, length, outputs, (down, up))
+
+
+@backend.compiled
+def run_resizing(settings: Resampling, x: Tensor, like: Tensor) -> Tensor:
+    checks, layout, kernel = Checks(), settings.data_format, settings.kernel
+    axes = settings.axes(shape_of(x), shape_of(like), checks)
+    x = backend.checked(x if kernel == "nearest" else as_floats(x), checks.pending)
+    channels, dtype = described(x, layout)
+    method = kernel, settings.align, settings.antialias, settings.boundary
+    job = Resizing(tuple(axes), channels, dtype, *method, settings.cubic_a)
+    up, factors = plan.whole_factors(job)
+    if not factors:
+        return linear_map(resizing.resize, plan.resize, job, x)
+    if kernel == "nearest":
+        blocks = Upsampling.of(x.shape, True, factors, "valid", None, layout)
+        return run_upsampling(blocks, x, None, None)
+    return run_filtering(
+        Filtering.of(x.shape, up, factors, kernel, job.boundary, layout), x
+    )
+
+
+@backend.entry_point
+def resize(
+    inputs: Tensor,
+    size: Any = None,
+    kernel: str = "linear",
+    *,
+    scale: Any = None,
+    align: str = "centers",
+    antialias: bool = False,
+    boundary: str = "normalize",
+    cubic_a: float = -0.5,
+    like: Tensor = None,
+    data_format: Any = None,
+) -> Tensor:
+    """The input at any other size. See `Resize`."""
+    given = size, kernel, scale, align, antialias, boundary, cubic_a, data_format
+    return run_resizing(
+        Resampling(*given).cleaned(), as_tensor(inputs), as_tensor(like)
+    )

@@ -1,0 +1,112 @@
+"""Pixel shuffling, and its reverse."""
+
+import math
+from typing import Any, NamedTuple
+
+from keras_pooling import arguments, plan
+from keras_pooling.backend import Tensor, backend
+from keras_pooling.geometry import (
+    Axis,
+    Checks,
+    Shape,
+    Size,
+    channel_dim,
+    refuse_empty,
+    refuse_long,
+    show,
+    spatial_dims,
+    spatial_rank,
+)
+from keras_pooling.jobs import Shuffle
+from keras_pooling.ops.inputs import as_tensor, described
+from keras_pooling.passes.pieces import linear_map
+from keras_pooling.passes.shuffle import shuffle
+from keras_pooling.passes.tensors import shape_of
+
+
+def clean_order(value: Any) -> str:
+    return arguments.choice(value, "order", ("torch", "tensorflow"))
+
+
+class Shuffling(NamedTuple):
+    to_space: bool
+    size: tuple[int, ...]
+    order: str
+    data_format: str
+
+    @classmethod
+    def of(
+        cls, shape: Shape, to_space: bool, size: Any, order: Any, data_format: Any
+    ) -> "Shuffling":
+        rank = spatial_rank(shape, arguments.fixed_rank(size=size))
+        size = arguments.per_axis(size, "size", rank)
+        return cls(
+            to_space, size, clean_order(order), arguments.data_format(data_format)
+        )
+
+    def output_shape(self, shape: Shape, checks: Checks) -> Shape:
+        refuse_empty(shape, self.data_format)
+        dims = spatial_dims(len(self.size), self.data_format)
+        channel, cells = channel_dim(self.data_format), math.prod(self.size)
+
+        def message() -> str:
+            rule = f"The channels must be a multiple of {cells}, the cells of `size`"
+            return (
+                f"{rule if self.to_space else '`size` must divide each spatial axis'}. "
+                f"Received: an input of shape {show(shape)} and size={self.size}"
+            )
+
+        def scaled(n: Size, factor: int, grows: bool) -> Size:
+            if n is None or grows:
+                return None if n is None else n * factor
+            checks.equal((n % factor,), (0,), message)
+            return n // factor
+
+        sizes = list(shape)
+        sizes[channel] = scaled(shape[channel], cells, not self.to_space)
+        for dim, factor in zip(dims, self.size, strict=True):
+            sizes[dim] = scaled(shape[dim], factor, self.to_space)
+        refuse_long(*[sizes[dim] for dim in dims])
+        return tuple(sizes)
+
+
+@backend.compiled
+def run_shuffling(settings: Shuffling, x: Tensor) -> Tensor:
+    shape, layout, checks = shape_of(x), settings.data_format, Checks()
+    other = settings.output_shape(shape, checks)
+    fine, coarse = (other, shape) if settings.to_space else (shape, other)
+    pairs = zip(spatial_dims(len(shape) - 2, layout), settings.size, strict=True)
+    axes = [
+        Axis.identity(dim, fine[dim])._replace(size=n, stride=n, outputs=coarse[dim])
+        for dim, n in pairs
+    ]
+    job = Shuffle(
+        tuple(axes), *described(x, layout), settings.order, not settings.to_space
+    )
+    return linear_map(shuffle, plan.shuffle, job, backend.checked(x, checks.pending))
+
+
+@backend.entry_point
+def pixel_shuffle(
+    inputs: Tensor,
+    size: Any = 2,
+    *,
+    order: str = "torch",
+    data_format: str | None = None,
+) -> Tensor:
+    """Moves channels into blocks of `size` cells. See `PixelShuffle`."""
+    x = as_tensor(inputs)
+    return run_shuffling(Shuffling.of(x.shape, True, size, order, data_format), x)
+
+
+@backend.entry_point
+def pixel_unshuffle(
+    inputs: Tensor,
+    size: Any = 2,
+    *,
+    order: str = "torch",
+    data_format: str | None = None,
+) -> Tensor:
+    """The reverse of `pixel_shuffle`."""
+    x = as_tensor(inputs)
+    return run_shuffling(Shuffling.of(x.shape, False, size, order, data_format), x)

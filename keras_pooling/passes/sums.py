@@ -1,0 +1,97 @@
+"""The sum or the mean of each window, and the transpose of either."""
+
+from typing import Any
+
+from keras_pooling.backend import Tensor, backend
+from keras_pooling.geometry import Axis
+from keras_pooling.jobs import Sums, Windows
+from keras_pooling.passes import tables
+from keras_pooling.passes.tables import Table
+from keras_pooling.passes.tensors import (
+    along,
+    arrays_for,
+    cast,
+    dtype_of,
+    fitted,
+    shape_of,
+)
+from keras_pooling.passes.unrolled import window_at
+from keras_pooling.plan import Plan, Route
+
+
+def sums(plan: Plan, job: Sums, x: Tensor) -> Tensor:
+    x = cast(x, plan.style.work)
+    if plan.route in (Route.POOL, Route.PAD):
+        return cast(_by_kernel(plan, job, x), job.dtype)
+    count = counts(job.axes, job.ends, x) if job.mean else None
+    if job.transposed:
+        x = x if count is None else x * (1 / count)
+        y = tables.apply(plan, [_transposed_table(axis) for axis in job.axes], x)
+    else:
+        y = tables.apply(plan, [_table(axis) for axis in job.axes], x)
+        y = y if count is None else y / count
+    return cast(y, job.dtype)
+
+
+def counts(axes: tuple[Axis, ...], ends: tuple[int, ...] | None, x: Tensor) -> Any:
+    """The cells that each window counts, to broadcast against `x`. See `Sums.ends`."""
+    total: Any = 1
+    for i, axis in enumerate(axes):
+        if axis.unpadded or (ends is not None and axis.padding == "same"):
+            total = total * axis.size
+            continue
+        xp, start, dilation = _arrays(axis), _starts(axis), axis.dilation
+        room = axis.length + (0 if ends is None else ends[i]) - start
+        count = xp.minimum((room + dilation - 1) // dilation, axis.size)
+        if ends is None:
+            count = count - (xp.maximum(-start, 0) + dilation - 1) // dilation
+        total = total * along(count, axis.dim, x, dtype_of(x))
+    return total
+
+
+def _arrays(axis: Axis) -> Any:
+    return arrays_for(axis.before, axis.length, axis.outputs)
+
+
+def _starts(axis: Axis) -> Any:
+    return axis.position(_arrays(axis).arange(axis.outputs, dtype="int32"), 0)
+
+
+def _table(axis: Axis) -> Table | None:
+    if axis.is_identity:
+        return None
+    xp = _arrays(axis)
+    cells = xp.arange(axis.size, dtype="int32")[:, None]
+    wanted = _starts(axis) + cells * axis.dilation
+    if axis.unpadded:
+        return Table(axis.dim, wanted)
+    places = xp.clip(wanted, 0, axis.length - 1)
+    return Table(axis.dim, places, places == wanted)
+
+
+def _transposed_table(axis: Axis) -> Table | None:
+    if axis.is_identity:
+        return None
+    steps = _arrays(axis).arange(axis.overlap, dtype="int32")[:, None]
+    window, _, found = window_at(axis, steps)
+    return Table(axis.dim, window, found)
+
+
+def _by_kernel(plan: Plan, job: Sums, x: Tensor) -> Tensor:
+    """The kernel counts the cells that it is given, so its mean may need rescaling."""
+    axes = job.axes
+    if plan.route is Route.PAD:
+        axes = tuple([axis.padded for axis in axes])
+        for old, new in zip(job.axes, axes, strict=True):
+            x = fitted(x, old.dim, old.length, old.before, new.length)
+    for group in plan.groups:
+        shape = shape_of(x)
+        part = [
+            axis if i in group else Axis.identity(axis.dim, shape[axis.dim])
+            for i, axis in enumerate(axes)
+        ]
+        x = backend.average(Windows(tuple(part), job.channels, dtype_of(x)), x)
+    if job.mean and job.ends is None and plan.route is Route.POOL:
+        return x
+    factor = counts(axes, None, x) / (counts(job.axes, job.ends, x) if job.mean else 1)
+    return x if isinstance(factor, float) and factor == 1 else x * factor
