@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from fractions import Fraction
 
 import numpy as np
 
@@ -80,11 +81,11 @@ def unpool(values, indices, size, add=False, **geometry):
     return y
 
 
-def unpool_gradient(upstream, indices, **geometry):
+def unpool_gradient(upstream, indices, add=False, **geometry):
     size = upstream.shape[1:-1]
-    last = {target: source for source, target in targets(indices, size, **geometry)}
+    pairs = [pair[::-1] for pair in targets(indices, size, **geometry)]
     gradient = np.zeros(indices.shape, upstream.dtype)
-    for target, source in last.items():
+    for target, source in pairs if add else dict(pairs).items():
         gradient[source] = upstream[target]
     return gradient
 
@@ -100,13 +101,18 @@ def block_matrix(count, length, size, padding, repeat):
     return matrix
 
 
-def _named(kernel, x):
+def _inside(j, n, boundary):
+    while boundary == "reflect" and not 0 <= j < n:
+        j = 0 if n == 1 else -j if j < 0 else 2 * (n - 1) - j
+    return min(max(j, 0), n - 1) if boundary == "edge" else j
+
+
+def _named(kernel, x, a=-0.5):
     x = abs(x)
     if kernel == "linear":
         return max(1 - x, 0)
     if kernel == "lanczos3":
         return np.sinc(x) * np.sinc(x / 3) if x < 3 else 0
-    a = -0.5
     if x <= 1:
         return (a + 2) * x**3 - (a + 3) * x**2 + 1
     return a * (x**3 - 5 * x**2 + 8 * x - 4) if x < 2 else 0
@@ -131,9 +137,7 @@ def filter_matrix(n, factor, kernel, boundary, up):
         }
         interior = sum(taps.values())
         for j, tap in taps.items():
-            while boundary == "reflect" and not 0 <= j < n:
-                j = 0 if n == 1 else -j if j < 0 else 2 * (n - 1) - j
-            if 0 <= j < n:
+            if 0 <= (j := _inside(j, n, boundary)) < n:
                 row[j] += tap
         if boundary == "normalize" and abs(row.sum()) > 1e-9:
             row *= interior / row.sum()
@@ -146,3 +150,72 @@ def apply(matrices, x):
     for axis, matrix in enumerate(matrices, 1):
         x = np.moveaxis(np.tensordot(matrix, x, (1, axis)), 0, axis)
     return x
+
+
+def sums(size, counts_padding=False, **geometry):
+    """For each axis: a matrix of ones for the real cells of each window, and how many
+    cells each window counts."""
+    matrices, counts = [], []
+    for i, n in enumerate(size):
+        k, s, d = (
+            geometry[name][i] for name in ("pool_size", "strides", "dilation_rate")
+        )
+        padding = geometry["padding"]
+        padding = padding if isinstance(padding, str) else padding[i]
+        cells = np.array(_axis(n, k, s, d, padding, geometry["ceil_mode"]))
+        matrices.append((cells[..., None] == np.arange(n)).sum(1) * 1.0)
+        end = (
+            math.inf
+            if padding == "same"
+            else n
+            if padding == "valid"
+            else n + padding[1]
+        )
+        counts.append((cells < end).sum(1) if counts_padding else matrices[-1].sum(1))
+    return matrices, counts
+
+
+def mean_matrices(size, counts_padding=False, **geometry):
+    matrices, counts = sums(size, counts_padding, **geometry)
+    return [m / count[:, None] for m, count in zip(matrices, counts, strict=True)]
+
+
+def resize_matrix(
+    n,
+    m,
+    kernel,
+    align="centers",
+    antialias=False,
+    boundary="normalize",
+    cubic_a=-0.5,
+    scale=None,
+):
+    step = 1 / Fraction(str(scale)) if scale else Fraction(n, m)
+    if align == "corners":
+        step = Fraction(n - 1, max(m - 1, 1))
+    half, matrix = Fraction(1, 2), np.zeros((m, n))
+    width = max(step, 1) if antialias else 1
+    for i, row in enumerate(matrix):
+        at = (i + half) * step - half if align == "centers" else i * step
+        if kernel == "nearest":
+            row[min(math.floor(at + half * (align != "origin")), n - 1)] = 1
+            continue
+        cells = range(math.floor(at - 3 * width), math.ceil(at + 3 * width) + 1)
+        taps = {j: _named(kernel, float((j - at) / width), cubic_a) for j in cells}
+        for j, tap in taps.items():
+            if 0 <= (j := _inside(j, n, boundary)) < n:
+                row[j] += tap
+        row /= row.sum() if boundary == "normalize" else sum(taps.values())
+    return matrix
+
+
+def shuffle(x, size, order):
+    cells = math.prod(size)
+    channels = x.shape[-1] // cells
+    y = np.zeros((len(x), *np.multiply(x.shape[1:-1], size), channels), x.dtype)
+    for cell, offset in enumerate(np.ndindex(*size)):
+        block = [slice(at, None, n) for at, n in zip(offset, size, strict=True)]
+        for c in range(channels):
+            source = c * cells + cell if order == "torch" else cell * channels + c
+            y[:, *block, c] = x[..., source]
+    return y

@@ -33,7 +33,17 @@ def test_page(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["pooling", "global_pooling", "unpooling", "upsampling", "filters"]
+    "name",
+    [
+        "pooling",
+        "averaging",
+        "global_pooling",
+        "unpooling",
+        "upsampling",
+        "filters",
+        "resizing",
+        "shuffling",
+    ],
 )
 def test_docstrings(name):
     module = importlib.import_module(f"keras_pooling.layers.{name}")

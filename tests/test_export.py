@@ -45,6 +45,7 @@ FORMATS = {
     "jax": [saved_model],
     "torch": [onnx],
 }[BACKEND]
+ORDER = "torch" if BACKEND == "torch" else "tensorflow"
 formats = pytest.mark.parametrize("export", FORMATS)
 
 
@@ -99,12 +100,16 @@ def operators(export, model, folder):
 @pytest.mark.parametrize("batch", [None, 2])
 def test_files_hold_the_runtimes_own_operators(export, batch, tmp_path):
     stack = [kp.MaxPooling2D(), kp.MinPooling2D(3, 2), kp.FilteredUpsample()]
-    model = keras.Sequential([keras.Input((16, 16, 3), batch), *stack])
-    model(noise(2, 16, 16, 3))
+    stack += [kp.AveragePooling2D(), kp.Resize((4, 5), align="corners")]
+    stack += [kp.PixelShuffle(order=ORDER), kp.PixelUnshuffle(order=ORDER)]
+    model = keras.Sequential([keras.Input((16, 16, 8), batch), *stack])
+    model(noise(2, 16, 16, 8))
     expected = {
-        onnx: ["MaxPool", "Neg", "MaxPool", "Neg", "Resize"],
-        litert: ["MAX_POOL_2D", "NEG", "MAX_POOL_2D", "NEG", "RESIZE_BILINEAR"],
-    }[export]
+        onnx: "MaxPool Neg MaxPool Neg Resize AveragePool Resize DepthToSpace "
+        + ("SpaceToDepth" if BACKEND == "tensorflow" else "Reshape Reshape"),
+        litert: "MAX_POOL_2D NEG MAX_POOL_2D NEG RESIZE_BILINEAR AVERAGE_POOL_2D "
+        "RESIZE_BILINEAR DEPTH_TO_SPACE SPACE_TO_DEPTH",
+    }[export].split()
     names = operators(export, model, tmp_path)
     # The rest works out sizes, or crops to them.
     sizes = {"Shape", "Slice", "Concat", "Gather", "Unsqueeze", "Cast", "Add", "Div"}

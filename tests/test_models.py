@@ -43,7 +43,10 @@ def test_vgg16_takes_the_weights_of_keras():
 @pytest.mark.parametrize("build", BUILDERS)
 @pytest.mark.parametrize(
     ("downsample", "upsample"),
-    [("min", "max_unpool"), *zip((*DOWNSAMPLE, "max"), UPSAMPLE[1:], strict=True)],
+    [
+        ("min", "max_unpool"),
+        *zip((*DOWNSAMPLE, "max", "max"), UPSAMPLE[1:], strict=True),
+    ],
 )
 def test_one_output_per_pixel(build, downsample, upsample):
     for shape, known in (((7, 10, 2), (None, None, 2)), ((5, 1, 3, 2), (5, 1, 3, 2))):
@@ -73,6 +76,30 @@ def test_each_follows_its_paper():
     assert joins(kp.models.fcn((32, 32, 3), 2, [2] * 5)) == [layers.Add] * 2
 
 
+def test_the_segnet_of_the_paper():
+    widths, depths = (64, 128, 256, 512, 512), (2, 2, 3, 3, 3)
+    with keras.StatelessScope(initialize_variables=False):
+        model = kp.models.segnet((360, 480, 3), 11, widths, depths=depths)
+    filters = [
+        a.filters for a in model.layers if getattr(a, "kernel_size", 0) == (3, 3)
+    ]
+    assert filters[:13] == np.repeat(widths, depths).tolist()
+    assert filters[13:] == [*[512] * 5, 256, 256, 256, 128, 128, 64, 64, 64]
+    assert round(model.count_params() / 1e6, 1) == 29.5
+
+
+@pytest.mark.parametrize(
+    ("build", "downsample", "upsample"),
+    list(zip(BUILDERS * 3, ("min", *DOWNSAMPLE, "max", "max"), UPSAMPLE, strict=False)),
+)
+def test_a_pool_size_for_each_axis(build, downsample, upsample):
+    model = build(
+        (3, 5, 7, 1), 2, (2, 3), downsample, upsample, pool_size=[1, 2, 3], depths=1
+    )
+    assert (3, 3, 3) in [step.output_size for step in kp.shape_trace(model)]
+    assert tuple(model(noise(1, 3, 5, 7, 1)).shape) == (1, 3, 5, 7, 2)
+
+
 def test_channels_first():
     keras.config.set_image_data_format("channels_first")
     assert kp.models.cifar10_cnn((3, 32, 32)).count_params() == 122_570
@@ -89,6 +116,8 @@ def test_channels_first():
         (lambda: kp.models.fcn((8, 8, 3), 2, widths=[]), "`widths`"),
         (lambda: kp.models.fcn((8, 8, None), 2), "channels"),
         (lambda: kp.models.fcn((8, 8, 3), 1), "softmax over one class"),
+        (lambda: kp.models.unet((8, 8, 3), 2, depths=(1, 2)), "`depths`.*3 `widths`"),
+        (lambda: kp.models.unet((8, 8, 3), 2, pool_size=(1, 2, 2)), "`pool_size`"),
         (lambda: kp.models.vgg16((28, 28, 1)), "at least 32"),
         (lambda: kp.models.cifar10_cnn((32, 32)), "with its channels"),
         (lambda: kp.models.cifar10_cnn(downsample="mean"), "`downsample`"),

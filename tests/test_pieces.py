@@ -8,9 +8,10 @@ import pytest
 import keras_pooling as kp
 from keras_pooling import plan
 from keras_pooling.backend import backend
-from keras_pooling.passes import pieces
+from keras_pooling.passes import pieces, resizing
 from tests import reference
 from tests.helpers import (
+    BACKEND,
     MODES,
     assert_close,
     assert_same,
@@ -19,9 +20,11 @@ from tests.helpers import (
     with_gradient,
 )
 from tests.strategies import to_layout
-from tests.test_routes import PLANNERS, forget_traces
+from tests.test_routes import PLANNERS, forget_traces, window
 
-modes = pytest.mark.parametrize("mode", [m for m in MODES if m not in ("graph", "traced")])
+modes = pytest.mark.parametrize(
+    "mode", [m for m in MODES if m != "graph"] if BACKEND == "tensorflow" else ["eager"]
+)
 
 
 @pytest.fixture(autouse=True)
@@ -36,9 +39,9 @@ def _tiny_pieces(monkeypatch):
         return stack_calls(*arguments)
 
     loops, stack_calls = [], backend.stack_calls
-    for module in (plan, pieces):
+    for module in (plan, pieces, resizing):
         monkeypatch.setattr(module, "PIECE", 1)
-        monkeypatch.setattr(module, "MIN_PIECES", 2)
+        monkeypatch.setattr(module, "MIN_PIECES", 2, raising=False)
     monkeypatch.setattr(backend, "stack_calls", spy)
     forget()
     yield
@@ -89,7 +92,20 @@ def test_pooling(mode, size, stride, padding, dilation, layout):
         assert_same(y, to_layout(wanted, layout))
 
 
+DILATED = {**window(1, 2, 3, ((2, 2),)), "dilation_rate": (2,)}
 LINEAR = {
+    "mean": (
+        lambda x, _: kp.ops.average_pool(x, 2, 3, 2, dilation_rate=2),
+        lambda n: reference.mean_matrices((n,), **DILATED)[0],
+    ),
+    "resize": (
+        lambda x, g: kp.ops.resize(x, like=g, kernel="cubic", antialias=True),
+        lambda n: reference.resize_matrix(n, 311, "cubic", antialias=True),
+    ),
+    "nearest": (
+        lambda x, _: kp.ops.resize(x, 777, "nearest"),
+        lambda n: reference.resize_matrix(n, 777, "nearest"),
+    ),
     "blocks": (
         lambda x, g: kp.ops.nn_upsample(x, 3, "same", like=g),
         lambda n: reference.block_matrix(n, 3 * n - 2, 3, "same", True),
@@ -111,6 +127,8 @@ def test_linear_maps(mode, name):
     function, matrix = LINEAR[name]
     rng, matrix = np.random.default_rng(0), matrix(500)
     x, g = (small_numbers(rng, (2, n, 1)) for n in matrix.shape[::-1])
-    y, back = run(mode, lambda x, g: with_gradient(lambda x: function(x, g))(x, g), x, g)
+    y, back = run(
+        mode, lambda x, g: with_gradient(lambda x: function(x, g))(x, g), x, g
+    )
     assert_close(y, reference.apply([matrix], x), 1e-4)
     assert_close(back, reference.apply([matrix.T], g), 1e-4)

@@ -62,6 +62,14 @@ def every_layer(x):
         kp.NNUpsample(2, "same")(values, like=x),
         kp.BedOfNails()(x),
         kp.MatchSize()([values, x]),
+        kp.Resize(7, "nearest")(x),
+        kp.PixelShuffle()(kp.PixelUnshuffle(order="tensorflow")(kp.NNUpsample()(x))),
+        named("AveragePooling")(3, 2, "same")(x),
+        named("AveragePooling")(3, 2, 1, count_include_pad=True)(x),
+        named("AveragePooling")(2, 3, 1, dilation_rate=2)(x),
+        named("LpPooling")()(x),
+        kp.Resize()(values, like=x),
+        kp.Resize(None, "cubic", scale=1.4)(x),
         kp.BlurPool()(x),
         kp.Decimate()(x),
         kp.Decimate(2, np.hanning(41), "reflect")(x),
@@ -83,7 +91,7 @@ def test_every_layer(size, known, tmp_path):
     for i, (y, wanted) in enumerate(zip(results, expected, strict=True)):
         assert (y.shape, y.dtype) == (wanted.shape, wanted.dtype), i
         # What only moves values stays within a step; a filter rounds each sum.
-        tolerance = 0.012 if i < len(results) - 5 else 0.06
+        tolerance = 0.012 if i < len(results) - 11 else 0.06
         np.testing.assert_allclose(y * 1.0, wanted * 1.0, 0, tolerance, err_msg=str(i))
 
 

@@ -9,7 +9,16 @@ import pytest
 import keras_pooling as kp
 from keras_pooling import plan
 from keras_pooling.backend import backend
-from keras_pooling.ops import filters, pooling, unpooling, upsampling
+from keras_pooling.ops import (
+    averaging,
+    filters,
+    global_pooling,
+    pooling,
+    resizing,
+    shuffling,
+    unpooling,
+    upsampling,
+)
 from tests import reference
 from tests.helpers import (
     BACKEND,
@@ -47,6 +56,8 @@ LAST, FIRST = "channels_last", "channels_first"
 
 def forget_traces():
     compiled = [pooling.run_pooling, unpooling.run_unpooling, filters.run_filtering]
+    compiled += [averaging.run_averaging, resizing.run_resizing, pooling.indices_of]
+    compiled += [shuffling.run_shuffling, global_pooling.run_global_pooling]
     for function in [*compiled, upsampling.run_upsampling] * (BACKEND == "jax"):
         function.clear_cache()
 
@@ -182,6 +193,7 @@ def test_blocks(routes, repeat, lengths, size, padding, channels, layout):
         ((7, 6), False, "cubic", "normalize", 8, LAST),
         ((5, 1), False, [1, 2, 1], "reflect", 16, LAST),
         ((9,), False, [1, 2, 3, 1], "normalize", 15, FIRST),
+        ((4, 3), True, "linear", "edge", 2, LAST),
         ((2, 3, 2), True, [1, 3, 2], "reflect", 1, LAST),
     ],
 )
@@ -192,3 +204,79 @@ def test_filters(routes, lengths, up, kernel, boundary, channels, layout):
         lambda x: resample(x, 2, kernel, boundary, data_format=layout)
     )
     check_linear(routes, function, matrices, channels, layout)
+
+
+def window(rank, size, stride, padding, ceil_mode=False):
+    sizes = {"pool_size": size, "strides": stride, "dilation_rate": 1}
+    each = {name: (n,) * rank for name, n in sizes.items()}
+    return {**each, "padding": padding, "ceil_mode": ceil_mode}
+
+
+def test_masks_and_global_pools(routes):
+    rng, geometry = np.random.default_rng(0), window(2, 3, 2, "same")
+    x, mask = small_numbers(rng, (2, 5, 4, 2)), rng.random((2, 5, 4)) < 0.4
+    whole = {**window(2, 1, 1, "valid"), "pool_size": (5, 4)}
+    best, winners = reference.pool(x, True, mask, **whole)
+    back = reference.unpool(np.ones_like(best), winners, (5, 4), **whole)
+    expected = *reference.pool(x, False, mask, **geometry), best, back
+
+    def function(x, mask):
+        found = kp.ops.min_pool(x, mask=mask, return_indices=True, **geometry)
+        pool = partial(kp.ops.global_max_pool, mask=mask, keepdims=True)
+        return *found, *with_gradient(pool)(x, None)
+
+    for results in routes(function, LAST, x, mask):
+        for y, wanted in zip(results, expected, strict=True):
+            assert_same(y, wanted)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "geometry", "counts_padding", "channels", "layout"),
+    [
+        ((5, 4), (2, 2, "valid"), False, 16, LAST),
+        ((5, 6), (3, 2, ((1, 1),) * 2, True), True, 2, LAST),
+        ((9,), (4, 1, ((2, 1),)), False, 2, FIRST),
+        ((4, 3, 5), (4, 1, "same"), True, 1, FIRST),
+    ],
+)
+def test_averages(routes, lengths, geometry, counts_padding, channels, layout):
+    geometry = window(len(lengths), *geometry)
+    matrices = reference.mean_matrices(lengths, counts_padding, **geometry)
+    given = {"count_include_pad": counts_padding, "data_format": layout, **geometry}
+    function = with_gradient(partial(kp.ops.average_pool, **given))
+    check_linear(routes, function, matrices, channels, layout)
+
+
+@pytest.mark.parametrize(
+    ("axes", "method", "channels", "layout"),
+    [
+        (((3, 7), (5, 4)), {"kernel": "linear"}, 16, LAST),
+        (((3, 7), (5, 1)), {"kernel": "linear", "align": "corners"}, 2, FIRST),
+        (((4, 7), (5, 3)), {"kernel": "linear", "align": "origin"}, 2, LAST),
+        (((9, 4), (3, 5)), {"kernel": "cubic", "antialias": True}, 2, LAST),
+        (((9, 4), (3, 5)), {"kernel": "lanczos3"}, 1, LAST),
+        (((2, 3), (3, 2), (4, 6)), {"kernel": "nearest"}, 1, FIRST),
+    ],
+)
+def test_resizing(routes, axes, method, channels, layout):
+    matrices = [reference.resize_matrix(n, m, **method) for n, m in axes]
+
+    def function(x, g):
+        resize = partial(kp.ops.resize, like=g, data_format=layout, **method)
+        return with_gradient(resize)(x, g)
+
+    check_linear(routes, function, matrices, channels, layout)
+
+
+@pytest.mark.parametrize("order", ["torch", "tensorflow"])
+@pytest.mark.parametrize(("size", "layout"), [((2, 2), FIRST), ((3, 2, 2), LAST)])
+def test_shuffling(routes, order, size, layout):
+    x = small_numbers(np.random.default_rng(0), (2, *(3, 2, 1)[: len(size)], 24))
+    y, given = (
+        reference.shuffle(x, size, order),
+        {"order": order, "data_format": layout},
+    )
+    shuffle = partial(kp.ops.pixel_shuffle, size=size, **given)
+    for forward, back in routes(with_gradient(shuffle), layout, x, y):
+        assert_same(forward, y)
+        assert_same(back, x)

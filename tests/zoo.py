@@ -35,6 +35,18 @@ def every_layer(fixed=True, dtype="float32"):
         kp.BlurPool()(image),
         kp.Decimate(8)(line),
         kp.FilteredUpsample()(image),
+        kp.AveragePooling2D(3, 2, "same")(image),
+        kp.AveragePooling1D(3, 2, 1, ceil_mode=True, count_include_pad=True)(line),
+        kp.AveragePooling1D(2, 2, "same", dilation_rate=2)(
+            line, mask=line[:, :, 0] < 0
+        ),
+        kp.LpPooling3D(2, 2, "same")(volume),
+        kp.Resize(align="corners")(pooled, like=image),
+        kp.Resize(None, "cubic", scale=1.4)(line),
+        kp.Resize((3, 9, 4), "nearest")(volume),
+        kp.Resize(100, antialias=True)(line),
+        kp.PixelUnshuffle()(kp.NNUpsample()(image)),
+        kp.PixelShuffle((1, 2, 1))(volume),
         kp.GlobalMinPooling2D()(image),
         kp.GlobalMaxPooling1D()(line, mask=line[:, :, 0] < 0),
         kp.MaxPooling1D(3, 2, "same")(line, mask=line[:, :, 0] < 0),
@@ -69,9 +81,17 @@ def round_trip(x, size=2, stride=None):
     return kp.ops.max_unpool(*found, size, stride, like=x)
 
 
+def family(x):
+    """The linear layers that `chain` leaves out."""
+    x = kp.ops.average_pool(kp.ops.resize(x, (11, 12), align="corners"), 3, 2, 1)
+    x = kp.ops.pixel_shuffle(kp.ops.pixel_unshuffle(x), order="tensorflow")
+    return kp.ops.resize(x, None, "cubic", scale=0.7, antialias=True)
+
+
 # Functions of images of 7 x 8 that between them take every kind of route.
 FUNCTIONS = {
     "chain": chain,
+    "family": family,
     "tiles": round_trip,
     "dense": lambda x: round_trip(x, 5, 1),
     "volume": lambda x: round_trip(keras.ops.stack([x, -x], 1)),

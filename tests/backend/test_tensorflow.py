@@ -226,7 +226,7 @@ def test_a_gpu_gets_plain_operations_that_it_has_kernels_for(
     def everything(x):
         moved = [zoo.round_trip(x, *window) for window in ((2,), (3, 2), (6, 1))]
         moved += [kp.ops.nn_upsample(x), kp.ops.bed_of_nails(x)]
-        return [*moved, zoo.chain(x)] if x.dtype.is_floating else moved
+        return [*moved, zoo.chain(x), zoo.family(x)] if x.dtype.is_floating else moved
 
     def step(x):
         if not training:

@@ -30,13 +30,32 @@ POOL = {
 LAYERS = {
     **{f"{m}Pooling{r}D": (r, POOL) for m in ("Max", "Min") for r in (1, 2, 3)},
     **{
-        f"MaxUnpooling{r}D": (r, {"pool_size": 2, "output_size": 15}) for r in (1, 2, 3)
+        f"MaxUnpooling{r}D": (r, {"pool_size": 2, "output_size": 15, "overlap": "sum"})
+        for r in (1, 2, 3)
     },
     "NNUpsample": (3, {"size": [1, 2, 3], "padding": "same"}),
     "BedOfNails": (2, {"size": 3, "output_size": (22, 21)}),
     "Decimate": (1, {"factor": 3, "kernel": [1, 2, 3], "boundary": "reflect"}),
     "BlurPool": (3, {"filter_size": (2, 3, 1), "strides": 3}),
     "FilteredUpsample": (2, {"size": (3, 2), "kernel": "cubic", "boundary": "zeros"}),
+    **{
+        f"AveragePooling{r}D": (r, {**POOL, "count_include_pad": True})
+        for r in (1, 2, 3)
+    },
+    **{f"LpPooling{r}D": (r, {**POOL, "p": 3}) for r in (1, 2, 3)},
+    "Resize": (
+        3,
+        {
+            "scale": [1.5, 0.6, 2],
+            "kernel": "cubic",
+            "align": "origin",
+            "antialias": True,
+            "boundary": "edge",
+            "cubic_a": -0.75,
+        },
+    ),
+    "PixelShuffle": (2, {"size": (1, 3), "order": "tensorflow"}),
+    "PixelUnshuffle": (2, {"size": 7}),
     "MatchSize": (2, {"use_mask": False}),
     **{
         f"Global{m}Pooling{r}D": (r, {"keepdims": True})
@@ -61,7 +80,7 @@ def call(layer, x):
 
 
 def test_no_layer_is_left_out():
-    assert set(LAYERS) == {name for name in kp.__all__ if name[0].isupper()}
+    assert {*LAYERS, "ICNR"} == {name for name in kp.__all__ if name[0].isupper()}
 
 
 @every_layer
@@ -86,7 +105,7 @@ def test_symbolic_and_eager_calls_agree(name, policy):
     assert spec.dtype == keras.backend.standardize_dtype(y.dtype) == layer.compute_dtype
     unknown = call(layer, keras.Input([None] * (x.ndim - 2) + [3]))
     assert all(a in (None, b) for a, b in zip(unknown.shape, y.shape, strict=True))
-    assert unknown.shape[-1] == 3
+    assert unknown.shape[-1] == y.shape[-1]
     rounded = ops.cast(ops.cast(x, layer.compute_dtype), "float32")
     assert_close(ops.cast(y, "float32"), array(call(make(name)[0], rounded)), 2e-2)
 
@@ -143,9 +162,9 @@ def test_shapes_without_tensors():
     assert tuple(frames.shape) == (2, 3, 2, 2, 1)
 
 
-@pytest.mark.parametrize("name", ["Decimate", "MaxPooling1D"])
+@pytest.mark.parametrize("name", ["Decimate", "PixelShuffle", "MaxPooling1D"])
 def test_a_dropped_mask_warns(name):
-    layer = getattr(kp, name)(**({} if name == "Decimate" else {"use_mask": False}))
+    layer = getattr(kp, name)(**({"use_mask": False} if "Pool" in name else {}))
     masked = layers.Masking()(tensor(noise(1, 4, 2)))
     with pytest.warns(UserWarning, match="mask"):
         layer(masked)
