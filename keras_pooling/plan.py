@@ -314,11 +314,9 @@ def extreme(job: Windows, target: Target) -> Plans:
 @_cached
 def winners(job: Windows, target: Target) -> Plans:
     """The indices."""
-    # Exported files need not find a NaN, and have the pooled values at hand.
-    legal = _style(job, target).best == "reduce" and job.cells <= MAX_TERMS
-    matched = Plan(Route.MATCHED, _style(job, target), parts=extreme(job, target)[:1])
-    unrolled = _reductions(job, target, at_once=True)
-    return _ranked(_with_indices(job, target), (matched, legal, True), *unrolled)
+    # Exported files compare every pair of cells, which stages keep few.
+    at_once = _style(job, target).best != "reduce" or job.cells <= 4
+    return _ranked(_with_indices(job, target), *_reductions(job, target, at_once))
 
 
 def mask_dtype(target: Target) -> str:

@@ -95,6 +95,16 @@ def test_every_layer(size, known, tmp_path):
         np.testing.assert_allclose(y * 1.0, wanted * 1.0, 0, tolerance, err_msg=str(i))
 
 
+def test_an_input_that_is_also_concatenated(tmp_path):
+    """Then the converter reads it as floats in places, and as int8 in others."""
+    x, inputs = levels(8, 40, 2), keras.Input((40, 2))
+    unpooled = kp.MaxUnpooling1D()(kp.MaxPooling1D()(inputs))
+    others = kp.BlurPool()(inputs), layers.AveragePooling1D(3, 2, "same")(inputs)
+    model = keras.Model(inputs, [layers.Concatenate()([inputs, unpooled]), *others])
+    y = quantized(model, x, tmp_path)(x)[0]
+    np.testing.assert_allclose(y, array(model(x))[0], 0, 0.012)
+
+
 def test_masks_and_global_pools(tmp_path):
     x, inputs = -np.abs(levels(8, 9, 2)) - 0.05, keras.Input((9, 2))
     x[::2, 5:] = x[1] = 0

@@ -15,6 +15,7 @@ from keras_pooling.passes.tensors import (
     along,
     arrays_for,
     cast,
+    dividend,
     dtype_of,
     least,
     shape_of,
@@ -98,7 +99,7 @@ def bounded(
     """The real cells that stand in for the `wanted` ones, and their weights."""
     if boundary == "reflect":
         period = xp.maximum(2 * length - 2, 1)
-        position = xp.abs(wanted) % period
+        position = dividend(xp.abs(wanted), period) % period
         return xp.minimum(position, period - position), weights
     places = xp.clip(wanted, 0, length - 1)
     if boundary == "edge":

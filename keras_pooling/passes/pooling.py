@@ -30,10 +30,6 @@ def winners(plan: Plan, job: Windows, x: Tensor) -> Tensor:
     """The indices: the number of each window's first best cell, or of its last NaN."""
     if plan.route is Route.POOL_WITH_INDICES:
         return backend.pool_with_indices(job, x, True)[1]
-    if plan.route is Route.MATCHED:
-        if not job.largest:  # In int8, negating twice does not give the same values.
-            job, x = job._replace(largest=True), -x
-        return unrolled.winners(plan, job, x, extreme(plan.parts[0], job, x))
     return unrolled.winners(plan, job, x)
 
 

@@ -19,7 +19,7 @@ from keras_pooling.passes import tables
 from keras_pooling.passes.filters import bounded
 from keras_pooling.passes.pieces import count_pieces, joined
 from keras_pooling.passes.tables import Table
-from keras_pooling.passes.tensors import arrays_for, cast, least, shape_of
+from keras_pooling.passes.tensors import arrays_for, cast, dividend, least, shape_of
 from keras_pooling.plan import PIECE, Plan, Route
 
 
@@ -49,6 +49,7 @@ def divided(i: Any, a: Size, b: Size, d: Size) -> tuple[Any, Any]:
     if isinstance(i, np.ndarray):
         total = i.astype("int64") * a + b
         return total // d, total % d
+    a, b = dividend(a, d), dividend(b, d)
     unit, rest = (d - 1) // 2**19 + 1, a % d
     quotient = remainder = 0
     for digit in (i // 2**20, i // 2**10 % 2**10, i % 2**10):

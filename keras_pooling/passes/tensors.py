@@ -84,6 +84,14 @@ def least(a: Size, b: Size) -> Size:
     return min(a, b) if known(a, b) else backend.least(a, b)
 
 
+def dividend(n: Any, divisor: Size) -> Any:
+    """`n`, but no constant if the divisor is none.
+
+    ONNX Runtime turns `1 // d * y` into `y // d`, which also spoils `1 % d`.
+    """
+    return n + (divisor - divisor)
+
+
 def fitted(x: Tensor, dim: int, length: Size, before: Size, size: Size) -> Tensor:
     """`x`, which has that length, after `before` zeros, cropped or padded to `size`."""
     kept = least(length, size - before)

@@ -7,6 +7,7 @@ instead, and takes that cell's number, so it cannot change the result.
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -49,21 +50,17 @@ def extreme(plan: Plan, job: Windows, x: Tensor) -> Tensor:
     return x
 
 
-def winners(plan: Plan, job: Windows, x: Tensor, pooled: Tensor = None) -> Tensor:
-    """The number of each window's first best cell, or of its last NaN.
-
-    A plan of one stage can be given the `pooled` values, and then finds no NaN.
-    """
+def winners(plan: Plan, job: Windows, x: Tensor) -> Tensor:
+    """The number of each window's first best cell, or of its last NaN."""
     style, numbers = plan.style, None
     for stage in _stages(plan, job):
         if numbers is not None:
             x, numbers = stored(style, x), cast(stored(style, numbers), style.counter)
         x = cast(x, style.work)
         cells = _numbered(style, x, numbers, stage)
-        if pooled is not None:
-            best, winner = _first_match(cells, cast(pooled, style.work))
-        elif style.best == "reduce":
-            best, winner = _first_match(cells, _extreme(style, job.largest, x, stage))
+        if style.best == "reduce":
+            best = _extreme(style, job.largest, x, stage)
+            winner = _first_unbeaten(cells, job.largest)
         else:
             best, winner = next(cells)
             for cell, number in cells:
@@ -154,11 +151,18 @@ def _numbered(style: Style, x: Tensor, numbers: Tensor, stage: _Stage) -> _Cells
         )
 
 
-def _first_match(cells: _Cells, best: Tensor) -> tuple[Tensor, Tensor]:
-    *others, (_, winner) = cells
+def _first_unbeaten(cells: _Cells, largest: bool) -> Tensor:
+    """The winner, from comparing every pair of cells. It finds no NaN.
+
+    An int8 file can round a cell and the window's best apart, so none need equal it.
+    """
+    *others, (last, winner) = cells
+    later = [last]
     for cell, number in reversed(others):
-        winner = backend.where(cell == best, number, winner)
-    return best, winner
+        beats = [other > cell if largest else other < cell for other in later]
+        winner = backend.where(functools.reduce(operator.or_, beats), winner, number)
+        later.append(cell)
+    return winner
 
 
 def _read(x: Tensor, terms: Sequence[_Term]) -> Tensor:
