@@ -23,6 +23,7 @@ def draw(shape: Shape, dtype: str = "float32") -> Any:
 
 
 def prepare(name: str, shape: Shape, backward: bool, dtype: str) -> tuple[Any, ...]:
+    shape = jobs.fitted(name, shape)
     job, x = JOBS[name](shape), draw(shape, dtype)
     g = draw(tuple(job.ours(x).shape), dtype) if backward else None
     return job, x, g
@@ -45,7 +46,9 @@ def compare(
     for label, peer in () if alone else job.peers.items():
         if not isinstance(peer, Plain):
             options = [bind(peer, x, g, interface)]
-        elif jobs.HAS_TORCH and _meets_plain(name, shape, interface):
+            if (BACKEND, interface) == ("tensorflow", "default"):
+                options += _jitted(peer, x, g)
+        elif jobs.HAS_TORCH and _meets_plain(shape, interface):
             options = timing.bind_plain(peer, x, g, layout)
         else:
             continue
@@ -76,7 +79,16 @@ def compare(
     return f"{own:.1f}", f"{own / floor:.1f}", ", ".join(ratios)
 
 
-def _meets_plain(name: str, shape: Shape, interface: str) -> bool:
+def _jitted(peer: Any, x: Any, g: Any) -> list[timing.Run]:
+    """The peer under XLA, if XLA has its operations."""
+    run = bind(peer, x, g, "jit")
+    try:
+        run()
+    except Exception:
+        return []
+    return [run]
+
+
+def _meets_plain(shape: Shape, interface: str) -> bool:
     """Plain PyTorch has no Keras around it, so it meets only large, direct calls."""
-    fair = interface != "model" and math.prod(shape) > 10**5
-    return fair and (BACKEND == "torch" or "unpool" in name)
+    return interface != "model" and math.prod(shape) > 10**5

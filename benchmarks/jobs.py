@@ -10,6 +10,7 @@ from keras import layers, ops
 
 import keras_pooling as kp
 from benchmarks.timing import BACKEND, Plain
+from keras_pooling.geometry import channel_dim, resized, spatial
 
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 if HAS_TORCH:
@@ -21,7 +22,7 @@ if BACKEND == "tensorflow":
 class Job(NamedTuple):
     ours: Any
     peers: dict[str, Any]
-    # Peers whose results differ by design, so that only their shapes are checked.
+    # Peers whose results differ by design, and are not compared.
     unlike: tuple[str, ...] = ()
 
 
@@ -184,6 +185,108 @@ def matching(shape: tuple[int, ...]) -> Job:
     return Job(ours, {"slice": Apply(lambda x: x[crop])})
 
 
+def averaging(shape: tuple[int, ...], size: int, stride: int, pad: int = 0) -> Job:
+    rank, padding = len(shape) - 2, "same" if pad else "valid"
+    theirs = getattr(layers, f"AveragePooling{rank}D")(size, stride, padding)
+
+    def plain(x: Any) -> Any:
+        pool = getattr(functional, f"avg_pool{rank}d")
+        return pool(x, size, stride, pad, count_include_pad=False)
+
+    ours = getattr(kp, f"AveragePooling{rank}D")(size, stride, padding)
+    return Job(ours, {"Keras": theirs, "PyTorch": Plain(plain)})
+
+
+def norm(shape: tuple[int, ...]) -> Job:
+    rank = len(shape) - 2
+    peers = {
+        "root of a mean": Apply(
+            lambda x: ops.sqrt(ops.average_pool(x * x, 2) * 2**rank)
+        ),
+        "PyTorch": Plain(lambda x: getattr(functional, f"lp_pool{rank}d")(x, 2, 2)),
+    }
+    return Job(getattr(kp, f"LpPooling{rank}D")(), peers)
+
+
+def resizing(shape: tuple[int, ...], scale: float, kernel: str, **method: Any) -> Job:
+    rank, layout = len(shape) - 2, keras.config.image_data_format()
+    size = [int(n * scale) for n in spatial(shape, layout)]
+    antialias, corners = "antialias" in method, "align" in method
+    name = "nearest" if kernel == "nearest" else ("", "bi", "tri")[rank - 1] + kernel
+    settings = {"align_corners": corners, "antialias": antialias}
+
+    def plain(x: Any) -> Any:
+        if kernel == "nearest":
+            return functional.interpolate(x, size, mode="nearest-exact")
+        return functional.interpolate(x, size, mode=name, **settings)
+
+    peers: dict[str, Any] = {}
+    if rank == 2 and not corners:
+        peers["Keras"] = layers.Resizing(*size, name, antialias=antialias)
+    if rank == 2 or not antialias:
+        peers["PyTorch"] = Plain(plain)
+    # In float32, their positions can round to the next cell.
+    unlike = tuple(peers) * (kernel == "nearest")
+    return Job(kp.Resize(size, kernel, **method), peers, unlike)
+
+
+def shuffling(shape: tuple[int, ...], to_space: bool, order: str) -> Job:
+    name, peers = "shuffle" if to_space else "unshuffle", {}
+    last = keras.config.image_data_format() == "channels_last"
+
+    def transposed(x: Any) -> Any:
+        b, h, w, c = ops.shape(x)
+        if to_space:
+            x = ops.transpose(
+                ops.reshape(x, (b, h, w, c // 4, 2, 2)), (0, 1, 4, 2, 5, 3)
+            )
+            return ops.reshape(x, (b, 2 * h, 2 * w, c // 4))
+        x = ops.reshape(x, (b, h // 2, 2, w // 2, 2, c))
+        return ops.reshape(
+            ops.transpose(x, (0, 1, 3, 5, 2, 4)), (b, h // 2, w // 2, 4 * c)
+        )
+
+    if len(shape) == 4 and last and order == "torch":
+        peers["transpose"] = Apply(transposed)
+    elif len(shape) == 4 and last and BACKEND == "tensorflow":
+        own = tf.nn.depth_to_space if to_space else tf.nn.space_to_depth
+        peers["tf.nn"] = Apply(lambda x: own(x, 2))
+    if len(shape) == 4:
+        peers["PyTorch"] = Plain(lambda x: getattr(functional, f"pixel_{name}")(x, 2))
+    ours = getattr(kp, f"Pixel{name.title()}")(order=order)
+    return Job(ours, peers, ("PyTorch",) * (order != "torch"))
+
+
+def whole(shape: tuple[int, ...]) -> Job:
+    name = f"GlobalMaxPooling{len(shape) - 2}D"
+    return Job(getattr(kp, name)(), {"Keras": getattr(layers, name)()})
+
+
+def masked(shape: tuple[int, ...]) -> Job:
+    channel = channel_dim(keras.config.image_data_format())
+    name = f"MaxPooling{len(shape) - 2}D"
+    ours, theirs = getattr(kp, name)(), getattr(layers, name)(2)
+
+    def mask(x: Any) -> Any:
+        return ops.take(x, 0, channel) > 0.2
+
+    def filled(x: Any) -> Any:
+        y = theirs.call(ops.where(ops.expand_dims(mask(x), channel), x, -1.0))
+        return ops.where(y < 0, 0.0, y)
+
+    return Job(Apply(lambda x: ours.call(x, mask(x))), {"fill + Keras": Apply(filled)})
+
+
+def fitted(name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The nearest shape that the layer takes."""
+    layout, sizes = keras.config.image_data_format(), list(shape)
+    if name.startswith("PixelShuffle"):
+        sizes[channel_dim(layout)] *= 2 ** (len(shape) - 2)
+    if name.startswith("PixelUnshuffle"):
+        return resized(shape, [n // 2 * 2 for n in spatial(shape, layout)], layout)
+    return tuple(sizes)
+
+
 JOBS = {
     "pool + unpool, form 1": lambda shape: round_trip(shape, 1),
     "pool + unpool, form 2": lambda shape: round_trip(shape, 2),
@@ -200,6 +303,24 @@ JOBS = {
     "FilteredUpsample linear": lambda shape: interpolation(shape, "linear"),
     "FilteredUpsample cubic": lambda shape: interpolation(shape, "cubic"),
     "MatchSize": matching,
+    "MaxPooling 2/2, masked": masked,
+    "GlobalMaxPooling": whole,
+    "AveragePooling 2/2": lambda shape: averaging(shape, 2, 2),
+    "AveragePooling 3/2": lambda shape: averaging(shape, 3, 2),
+    "AveragePooling 3/1, same": lambda shape: averaging(shape, 3, 1, 1),
+    "LpPooling 2/2": norm,
+    "Resize linear 1.7": lambda shape: resizing(shape, 1.7, "linear"),
+    "Resize linear 2, corners": lambda shape: resizing(
+        shape, 2, "linear", align="corners"
+    ),
+    "Resize nearest 1.7": lambda shape: resizing(shape, 1.7, "nearest"),
+    "Resize down, linear 0.6": lambda shape: resizing(shape, 0.6, "linear"),
+    "Resize down, cubic 0.6, antialias": lambda shape: resizing(
+        shape, 0.6, "cubic", antialias=True
+    ),
+    "PixelShuffle": lambda shape: shuffling(shape, True, "torch"),
+    "PixelShuffle, tensorflow": lambda shape: shuffling(shape, True, "tensorflow"),
+    "PixelUnshuffle": lambda shape: shuffling(shape, False, "torch"),
 }
 
 

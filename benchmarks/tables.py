@@ -16,7 +16,14 @@ from benchmarks.compare import Shape, compare, draw, prepare
 from benchmarks.timing import BACKEND, Plain, bind, medians, seconds
 
 Rows = Iterator[tuple[Any, ...]]
-UPSAMPLERS = ("NNUpsample", "BedOfNails", "FilteredUpsample")
+UPSAMPLERS = (
+    "NNUpsample",
+    "BedOfNails",
+    "FilteredUpsample",
+    "Resize linear",
+    "Resize nearest",
+    "PixelShuffle",
+)
 
 
 def _shapes(name: str) -> list[Shape]:

@@ -24,6 +24,27 @@ RANGES = {"scale": (2**-16, 2**16), "p": (2**-4, 2**4), "cubic_a": (-2, 0)}
 Padding = str | tuple[tuple[int, int], ...]
 
 
+class _Exempt(int):
+    """A number past its limit, from a model that was saved before there was one."""
+
+
+class ExemptTaps(tuple[float, ...]):
+    """Likewise, the taps of a kernel."""
+
+
+def exempt(config: dict[str, Any]) -> dict[str, Any]:
+    """A saved config, with its arguments freed from the `LIMITS`."""
+
+    def freed(name: str, value: Any) -> Any:
+        if is_sequence(value):
+            items = [freed(name, item) for item in value]
+            return ExemptTaps(items) if name == "kernel" else items
+        past = isinstance(value, int) and LIMITS.get(name, value) < value <= 2**24
+        return _Exempt(value) if past else value
+
+    return {name: freed(name, value) for name, value in config.items()}
+
+
 def is_sequence(value: Any) -> bool:
     """True for lists, tuples, arrays and shapes."""
     if isinstance(value, str | bytes | dict | set):
@@ -35,6 +56,8 @@ def whole(
     value: Any, name: str, least: int = 1, received: Any = None, limited: bool = True
 ) -> int:
     """One integer, `least` or more. `received` is the argument that holds it."""
+    if isinstance(value, _Exempt):
+        return value
     try:
         number = None if isinstance(value, bool) else operator.index(value)
     except TypeError:

@@ -42,6 +42,8 @@ def clean_kernel(value: Any) -> Kernel:
     if isinstance(value, str):
         return arguments.choice(value, "kernel", RADIUS)
     if arguments.is_sequence(value) and len(value) > MAX_TAPS:
+        if isinstance(value, arguments.ExemptTaps):
+            return value
         raise ValueError(
             f"`kernel` may have at most {MAX_TAPS} taps. Received: {len(value)} taps"
         )

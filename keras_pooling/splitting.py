@@ -88,7 +88,8 @@ class _Builder:
         """`y` with the mask of the encoder's `x`."""
         if graph.mask_of(x) is None:
             return y
-        return WithMask()([y, self.receive(x, "mask", MaskOf())])
+        make = graph.mask_of if graph.loses_mask(x, self.before) else MaskOf()
+        return WithMask()([y, self.receive(x, "mask", make)])
 
     def is_copied(self, x: KerasTensor) -> bool:
         return id(x) in self.needed or graph.producer(x) not in self.before

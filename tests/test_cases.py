@@ -9,6 +9,7 @@ import keras_pooling as kp
 from tests.helpers import (
     MODES,
     array,
+    assert_close,
     assert_same,
     gradient,
     noise,
@@ -35,7 +36,7 @@ def round_trip(x, *geometry):
     [
         (kp.MaxPooling2D(), F, [[5, 7], [3, 5]]),
         (kp.MinPooling2D(), F, [[1, 1], [0, 0]]),
-        (layers.AveragePooling2D(2), F, [[3, 3.25], [1.5, 2.5]]),
+        (kp.AveragePooling2D(), F.astype("int32"), [[3, 3.25], [1.5, 2.5]]),
         (kp.MaxPooling2D(), SWAPPED, [[5, 7], [3, 5]]),
         (kp.MaxPooling2D(), B, [[5]]),
         (kp.MaxPooling2D(padding="same"), B, [[5, 7], [3, 5]]),
@@ -49,10 +50,42 @@ def round_trip(x, *geometry):
         (kp.BedOfNails(output_size=5), single([INF, 2]), [INF, 0, 2, 0, 0]),
         (kp.BedOfNails(3, "same", output_size=4), single([1, 2]), [1, 0, 2, 0]),
         (kp.MaxPooling1D(ceil_mode=True), single([4]), [4]),
+        (kp.AveragePooling1D(3, 2, 1), single([3, 6, 9]), [4.5, 7.5]),
+        (
+            kp.AveragePooling1D(3, 2, 1, count_include_pad=True),
+            single([3, 6, 9]),
+            [3, 5],
+        ),
+        (kp.AveragePooling1D(30), single([1] * 30), [1]),
+        (kp.AveragePooling1D(300, dtype="float16"), single([1000] * 300), [1000]),
+        (kp.AveragePooling1D(2, 1, "same"), single([INF, 1, -INF]), [INF, -INF, -INF]),
+        (kp.LpPooling1D(), single([3, -4, 0, 0]), [5, 0]),
+        (kp.LpPooling1D(dtype="float16"), single([300, 400]), [500]),
+        (kp.Resize(4), single([0, 3]), [0, 0.75, 2.25, 3]),
+        (kp.Resize(4, align="origin"), single([0, 3]), [0, 1.5, 3, 3]),
+        (kp.Resize(3, align="corners"), single([0, INF]), [0, INF, INF]),
+        (kp.Resize(3, "nearest"), single([2**31 - 1, 7], "int32"), [2**31 - 1, 7, 7]),
+        (kp.Decimate(1, [1, 2, 1], "edge"), single([4, 8]), [5, 7]),
     ],
 )
 def test_values(layer, x, expected):
     assert plain(layer(x)) == expected
+
+
+def test_summed_unpooling_keeps_what_a_later_zero_would_erase():
+    indices = kp.ops.max_pool(single([0, 0, 9, 0, 0]), 3, 2, return_indices=True)[1]
+    y = kp.MaxUnpooling1D(3, 2, overlap="SUM")([single([1, 0]), indices])
+    assert plain(y) == [0, 0, 1, 0, 0]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_curvature_of_a_norm(mode):
+    def curvature(x):
+        return gradient(lambda x: gradient(kp.ops.lp_pool, x)[:, ::2], x)
+
+    assert_close(
+        run(mode, curvature, single([3, 4, 0, 0])), single([0.128, -0.096, 0, 0])
+    )
 
 
 def test_indices_and_unpooling():

@@ -1,5 +1,6 @@
 """Against TensorFlow's, PyTorch's and ONNX's own pooling and indices."""
 
+import functools
 import itertools
 import warnings
 
@@ -117,12 +118,15 @@ def test_against_onnx_runtime(mode):
     assert_same(kp.ops.max_unpool(values, indices, 3, (2, 1), **FIRST), y)
 
 
-def test_the_cases_that_ship_with_onnx():
-    onnx = needs("onnx")
+@functools.cache
+def onnx_cases():
     with warnings.catch_warnings(action="ignore"):
-        cases = needs("onnx.backend.test.case.node").collect_testcases(None)
-    checked = []
-    for case in cases:
+        return needs("onnx.backend.test.case.node").collect_testcases(None)
+
+
+def test_the_cases_that_ship_with_onnx():
+    onnx, checked = needs("onnx"), []
+    for case in onnx_cases():
         node, *others = case.model.graph.node
         check = {"MaxPool": _pool_case, "MaxUnpool": _unpool_case}.get(node.op_type)
         if check and not others:
@@ -133,7 +137,7 @@ def test_the_cases_that_ship_with_onnx():
     assert "test_maxunpool_export_with_output_shape" in checked
 
 
-def _geometry(given, size):
+def onnx_geometry(given, size):
     kernel = given["kernel_shape"]
     rank = len(kernel)
     strides, pads = given.get("strides", [1] * rank), given.get("pads", [0] * 2 * rank)
@@ -141,14 +145,15 @@ def _geometry(given, size):
     if given.get("auto_pad") == b"SAME_UPPER":
         padding = "same"
     elif given.get("auto_pad") == b"SAME_LOWER":
-        totals = np.subtract(kernel, 1) - np.subtract(size, 1) % strides
+        spans = np.subtract(kernel, 1) * given.get("dilations", 1)
+        totals = spans - np.subtract(size, 1) % strides
         padding = [(total - total // 2, total // 2) for total in totals]
     return kernel, strides, padding
 
 
 def _pool_case(given, inputs, outputs):
     (x,) = inputs
-    geometry = _geometry(given, x.shape[2:])
+    geometry = onnx_geometry(given, x.shape[2:])
     settings = {"dilation_rate": given.get("dilations", 1), **FIRST}
     values, indices = kp.ops.max_pool(
         x,
@@ -168,7 +173,7 @@ def _pool_case(given, inputs, outputs):
 
 def _unpool_case(given, inputs, outputs):
     (values, flat, *_), (y,) = inputs, outputs
-    geometry = _geometry(given, y.shape[2:])
+    geometry = onnx_geometry(given, y.shape[2:])
     indices = kp.ops.from_flat_indices(
         flat, y.shape, *geometry, convention="onnx", **FIRST
     )

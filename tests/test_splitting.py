@@ -104,6 +104,27 @@ def test_several_inputs_and_outputs(tmp_path):
     check(model, "code", {"x": padded(7), "extra": padded(7)}, tmp_path)
 
 
+def test_a_resize_takes_only_a_size_across(tmp_path):
+    inputs = keras.Input((None, 2))
+    down = kp.AveragePooling1D(3, name="down")(layers.Dense(5)(inputs))
+    up = kp.NNUpsample(pool="down")(layers.Dense(5, name="code")(down))
+    model = keras.Model(
+        inputs, kp.Resize(name="fit")(kp.Resize(scale=0.5)(up), like=inputs)
+    )
+    check(model, "code", noise(2, 11, 2), tmp_path)
+    assert [y.dtype for y in kp.split(model, "code")[0].outputs[1:]] == ["uint8"] * 2
+    steps = kp.shape_trace(model)
+    assert [step.undoes for step in steps] == [None, "down", None, None]
+
+
+@pytest.mark.parametrize("at", ["before", "attention"])
+def test_a_cut_beside_attention(at):
+    inputs = keras.Input((8, 2))
+    x = layers.Dense(2, name="before")(layers.Masking()(inputs))
+    y = layers.Add()([x, layers.MultiHeadAttention(1, 2, name="attention")(x, x)])
+    check(keras.Model(inputs, kp.GlobalMaxPooling1D()(y)), at, padded(8))
+
+
 def test_the_encoder_refuses_another_size():
     encoder, _ = kp.split(autoencoder(13), "code")
     with pytest.raises(ValueError, match="expected shape"):

@@ -44,6 +44,7 @@ def every_layer(fixed=True, dtype="float32"):
         kp.Resize(align="corners")(pooled, like=image),
         kp.Resize(None, "cubic", scale=1.4)(line),
         kp.Resize((3, 9, 4), "nearest")(volume),
+        kp.Resize()(kp.Resize((1, 2))(image), like=image),
         kp.Resize(100, antialias=True)(line),
         kp.PixelUnshuffle()(kp.NNUpsample()(image)),
         kp.PixelShuffle((1, 2, 1))(volume),
@@ -83,7 +84,7 @@ def round_trip(x, size=2, stride=None):
 
 def family(x):
     """The linear layers that `chain` leaves out."""
-    x = kp.ops.average_pool(kp.ops.resize(x, (11, 12), align="corners"), 3, 2, 1)
+    x = kp.ops.average_pool(kp.ops.resize(x, (15, 12), align="corners"), 3, 2, 1)
     x = kp.ops.pixel_shuffle(kp.ops.pixel_unshuffle(x), order="tensorflow")
     return kp.ops.resize(x, None, "cubic", scale=0.7, antialias=True)
 

@@ -305,8 +305,13 @@ class Torch(Backend):
         return _back(y, job.axes)
 
     def shuffle(self, job: Shuffle, x: Tensor) -> Tensor:
-        move = torch.pixel_unshuffle if job.transposed else torch.pixel_shuffle
-        return _last(move(_first(x, job.axes), job.axes[0].size), job.axes)
+        x, size = _first(x, job.axes), job.axes[0].size
+        y = (torch.pixel_unshuffle if job.transposed else torch.pixel_shuffle)(x, size)
+        if (
+            job.transposed and not _tracing()
+        ):  # An empty batch comes back as it went in.
+            y = y.reshape(len(x), x.shape[1] * size**2, *[a.outputs for a in job.axes])
+        return _last(y, job.axes)
 
 
 def _origin(indices: Tensor, axes: Sequence[Axis]) -> Hashable:

@@ -1,10 +1,11 @@
 """What all the layers share: layout, dtypes and config."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import keras
 
+from keras_pooling import arguments
 from keras_pooling.backend import Tensor, backend
 from keras_pooling.backend.base import Function
 from keras_pooling.layers import graph
@@ -86,3 +87,8 @@ class SpatialLayer(keras.layers.Layer):
         if not self.casts_values:
             config["autocast"] = False
         return {**super().get_config(), **config}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        layer: Self = super().from_config(arguments.exempt(config))
+        return layer

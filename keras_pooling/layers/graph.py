@@ -1,6 +1,6 @@
 """Reads Keras's graphs and masks. The only module that uses Keras's private parts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import keras
@@ -37,9 +37,14 @@ def calls(layer: keras.layers.Layer) -> list[Node]:
     return list(layer._inbound_nodes)
 
 
-def readers(tensor: keras.KerasTensor) -> list[Any]:
-    """The layers that have been called on an output of the layer behind `tensor`."""
-    return [node.operation for node in tensor._keras_history.operation._outbound_nodes]
+def loses_mask(tensor: keras.KerasTensor, among: Collection[Any] | None = None) -> bool:
+    """Whether attention reads it, which deletes the masks of its inputs."""
+    nodes = tensor._keras_history.operation._outbound_nodes
+    return any(
+        isinstance(node.operation, keras.layers.MultiHeadAttention)
+        for node in nodes
+        if among is None or node in among
+    )
 
 
 def keyword(node: Node, name: str) -> Any:

@@ -75,10 +75,8 @@ def _restored(x: keras.KerasTensor) -> keras.KerasTensor:
             break
         source, mask = before, graph.keyword(node, "mask")
         if mask is None and (mask := graph.mask_of(before)) is not None:
-            # Attention deletes the masks of its inputs. Then work this one out again.
-            attention = keras.layers.MultiHeadAttention
-            if not any(isinstance(x, attention) for x in graph.readers(before)):
-                mask = MaskOf()(before)
+            # Keras's symbolic mask works it out again, in case it has been deleted.
+            mask = mask if graph.loses_mask(before) else MaskOf()(before)
     return x if source is x or mask is None or mask.ndim != 2 else WithMask()([x, mask])
 
 

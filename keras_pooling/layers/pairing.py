@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 import keras
 from keras import layers
 
+from keras_pooling import arguments
 from keras_pooling.backend import Tensor
 from keras_pooling.geometry import Pool, Shape, spatial
 from keras_pooling.layers import graph
@@ -87,7 +88,7 @@ class Pairing:
         """Format 1 holds the config as JSON."""
         fields = json.loads(config) if isinstance(config, str) else config
         size = tuple(fields["input_size"])
-        pool = Pool.of(len(size), **fields["pool"])
+        pool = Pool.of(len(size), **arguments.exempt(fields["pool"]))
         return cls(PairedPool(**{**fields, "pool": pool, "input_size": size}))
 
 

@@ -47,7 +47,7 @@ def _from_sums(job: Sums, p: float | None, x: Tensor, mask: Tensor = None) -> Te
     count = linear_map(sums, plan.sums, job._replace(channels=1), unmasked)
     if job.ends is not None:
         count = count + (counts(job.axes, job.ends, x) - counts(job.axes, None, x))
-    count = backend.maximum(count, backend.constant(1, job.dtype, x))
+    count = count + cast(count == 0, job.dtype)
     return cast(linear_map(sums, plan.sums, job, x) / count, dtype)
 
 

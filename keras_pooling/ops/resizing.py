@@ -117,7 +117,9 @@ def _scaled(dim: int, shape: Shape, scale: float) -> Stretch:
     if (deficit := 1 - Fraction(scale) / ratio) > Fraction(1, 2**54):
         ends = 2 ** np.arange(31, dtype="int32")
         starts = np.array([int(end) // (deficit * 2**54) for end in ends], "int32")
-        falls = (outputs > starts) & (outputs <= ends) & (rest == 0)
+        falls = (
+            ops.greater(outputs, starts) & ops.less_equal(outputs, ends) & (rest == 0)
+        )
         outputs = outputs - ops.max(ops.cast(falls, "int32"))
     return Stretch(dim, length, outputs, (down, up))
 

@@ -37,6 +37,17 @@ def unpool(pool, **kwargs):
         (lambda x: kp.MaxPooling1D()(x), [-1, -2, 0], [1, 1, 0]),
         (lambda x: kp.MinPooling1D(1)(x), [-3, -1, -2, 0, 0, 0], [1, 1, 1, 0, 0, 0]),
         (lambda x: kp.GlobalMaxPooling1D(keepdims=True)(x), [-1], [1]),
+        (lambda x: kp.LpPooling1D(p=1)(x), [4, 2, 0], [1, 1, 0]),
+        (
+            lambda x: kp.NNUpsample(pool="p")(kp.AveragePooling1D(name="p")(x)),
+            [-2, -2, -2, -2, 0, 0],
+            [1, 1, 1, 0, 0, 0],
+        ),
+        (
+            lambda x: kp.MaxUnpooling1D()(kp.AveragePooling1D(1)(kp.MaxPooling1D()(x))),
+            [0, -1, -2, 0, 0, 0],
+            [1, 1, 1, 0, 0, 0],
+        ),
         (unpool(kp.MaxPooling1D), [0, -1, -2, 0, 0, 0], [1, 1, 1, 0, 0, 0]),
         (
             unpool(lambda: kp.MaxPooling1D(return_indices=True), output_size=7),

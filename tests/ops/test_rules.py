@@ -163,6 +163,9 @@ def test_arguments_as_people_write_them():
         assert_same(kp.ops.max_pool(x.tolist(), size, 2, [[1, 1], 0]), expected)
     expected = array(kp.Decimate(2, (1.0, 2.0, 1.0), "reflect")(x))
     assert_same(kp.Decimate([2, 2], np.array([1, 2, 1]), "Reflect")(x), expected)
+    expected = array(kp.Resize(scale=(0.6, 2.0))(x))
+    assert_same(kp.Resize(None, "Linear", scale=np.float32([0.6, 2]))(x), expected)
+    assert_same(kp.ops.resize(x, np.array([3, 5])), array(kp.Resize((3, 5))(x)))
 
 
 X = noise(1, 4, 4, 1)
@@ -233,6 +236,24 @@ ZEROS = np.zeros((1, 4, 4, 1), "uint8")
         (lambda: kp.MaxUnpooling2D(2, output_size=10)([X, ZEROS]), r"\(10, 10\)"),
         (lambda: kp.MaxUnpooling2D(3, 2, "same")([X, ZEROS]), "like="),
         (lambda: kp.MaxUnpooling2D(3, 2, 1)([X, ZEROS + 8]), "not padding"),
+        (lambda: kp.MaxUnpooling2D(overlap="add"), "overlap='add'"),
+        (lambda: kp.AveragePooling2D(count_include_pad="no"), "count_include_pad='no'"),
+        (lambda: kp.LpPooling2D(p=np.inf), "`p`.*p=inf"),
+        (lambda: kp.Resize(4, scale=2), "exactly one"),
+        (lambda: kp.Resize()(X), "exactly one"),
+        (lambda: kp.Resize(4)(X, like=X), "exactly one"),
+        (lambda: kp.Resize()(X, like=X[0]), "`like` must have 4"),
+        (lambda: kp.Resize(2.5), "size=2.5"),
+        (lambda: kp.Resize(2**31)(X), r"2\*\*30"),
+        (lambda: kp.Resize((4, 4))(X[0]), "2 spatial axes"),
+        (lambda: kp.Resize(scale=0.1)(X), "leave a cell"),
+        (lambda: kp.Resize(scale=[2, -1]), "`scale`.*scale=-1"),
+        (lambda: kp.Resize(4, "bilinear"), "`kernel`.*'linear'"),
+        (lambda: kp.Resize(4, align=True), "`align`.*'corners'"),
+        (lambda: kp.PixelShuffle()(X), "multiple of 4"),
+        (lambda: kp.PixelUnshuffle(3)(X), "must divide"),
+        (lambda: kp.PixelShuffle(order="CRD"), "order='CRD'"),
+        (lambda: kp.ICNR()((3, 3, 2, 6)), "multiple"),
         (lambda: kp.NNUpsample(output_size=7)(X), r"\(7, 7\)"),
     ],
 )
