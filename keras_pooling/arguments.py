@@ -1,9 +1,9 @@
 """Turns arguments, as people write them, into clean values or a clear error."""
 
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, SupportsIndex, TypeGuard, cast
 
 import keras
 import numpy as np
@@ -35,17 +35,18 @@ class ExemptTaps(tuple[float, ...]):
 def exempt(config: dict[str, Any]) -> dict[str, Any]:
     """A saved config, with its arguments freed from the `LIMITS`."""
 
-    def freed(name: str, value: Any) -> Any:
+    def freed(name: str, value: object) -> Any:
         if is_sequence(value):
             items = [freed(name, item) for item in value]
             return ExemptTaps(items) if name == "kernel" else items
-        past = isinstance(value, int) and LIMITS.get(name, value) < value <= 2**24
-        return _Exempt(value) if past else value
+        if isinstance(value, int) and LIMITS.get(name, value) < value <= 2**24:
+            return _Exempt(value)
+        return value
 
     return {name: freed(name, value) for name, value in config.items()}
 
 
-def is_sequence(value: Any) -> bool:
+def is_sequence(value: object) -> TypeGuard[Sequence[object]]:
     """True for lists, tuples, arrays and shapes."""
     if isinstance(value, str | bytes | dict | set):
         return False
@@ -53,13 +54,21 @@ def is_sequence(value: Any) -> bool:
 
 
 def whole(
-    value: Any, name: str, least: int = 1, received: Any = None, limited: bool = True
+    value: object,
+    name: str,
+    least: int = 1,
+    received: object = None,
+    limited: bool = True,
 ) -> int:
     """One integer, `least` or more. `received` is the argument that holds it."""
     if isinstance(value, _Exempt):
         return value
     try:
-        number = None if isinstance(value, bool) else operator.index(value)
+        number = (
+            None
+            if isinstance(value, bool)
+            else operator.index(cast(SupportsIndex, value))
+        )
     except TypeError:
         number = None
     shown = value if received is None else received
@@ -72,7 +81,7 @@ def whole(
     return number
 
 
-def number(value: Any, name: str) -> float:
+def number(value: object, name: str) -> float:
     """One real number in its range. A NumPy float32 counts as it prints."""
     (low, high), x = RANGES[name], value[()] if isinstance(value, np.ndarray) else value
     if isinstance(x, bool) or not isinstance(x, Real) or not low <= float(x) <= high:
@@ -82,7 +91,7 @@ def number(value: Any, name: str) -> float:
     return float(str(x)) if isinstance(x, np.floating) else float(x)
 
 
-def scales(value: Any) -> float | tuple[float, ...] | None:
+def scales(value: object) -> float | tuple[float, ...] | None:
     """A factor, or one for each spatial axis."""
     if not is_sequence(value):
         return None if value is None else number(value, "scale")
@@ -90,7 +99,7 @@ def scales(value: Any) -> float | tuple[float, ...] | None:
     return tuple([number(item, "scale") for item in value])
 
 
-def _one_to_three(value: Any, name: str) -> None:
+def _one_to_three(value: Sequence[object], name: str) -> None:
     if not 1 <= len(value) <= 3:
         raise ValueError(
             f"`{name}` must be a number, or one for each of 1 to 3 spatial axes. "
@@ -98,7 +107,7 @@ def _one_to_three(value: Any, name: str) -> None:
         )
 
 
-def output_sizes(value: Any) -> Sizes | None:
+def output_sizes(value: object) -> Sizes | None:
     """`size` where it is that of the output, which only the axes' limit bounds."""
     if not is_sequence(value):
         return None if value is None else whole(value, "size", limited=False)
@@ -106,7 +115,7 @@ def output_sizes(value: Any) -> Sizes | None:
     return tuple([whole(item, "size", 1, value, limited=False) for item in value])
 
 
-def sizes(value: Any, name: str) -> Sizes:
+def sizes(value: object, name: str) -> Sizes:
     """An int, which suits any rank, or one int per spatial axis."""
     if not is_sequence(value):
         return whole(value, name)
@@ -114,13 +123,13 @@ def sizes(value: Any, name: str) -> Sizes:
     return per_axis(value, name, len(value))
 
 
-def optional_sizes(value: Any, name: str, rank: int | None = None) -> Any:
+def optional_sizes(value: object, name: str, rank: int | None = None) -> Any:
     if value is None:
         return None
     return sizes(value, name) if rank is None else per_axis(value, name, rank)
 
 
-def per_axis(value: Any, name: str, rank: int) -> tuple[int, ...]:
+def per_axis(value: object, name: str, rank: int) -> tuple[int, ...]:
     """One positive int for each of `rank` spatial axes."""
     if not is_sequence(value):
         return (whole(value, name),) * rank
@@ -132,7 +141,7 @@ def per_axis(value: Any, name: str, rank: int) -> tuple[int, ...]:
     return tuple(whole(item, name, received=value) for item in value)
 
 
-def fixed_rank(**values: Any) -> int | None:
+def fixed_rank(**values: object) -> int | None:
     """The number of spatial axes that the sequences among `values` agree on."""
     given = {name: value for name, value in values.items() if is_sequence(value)}
     ranks = {len(value) for value in given.values()}
@@ -144,7 +153,7 @@ def fixed_rank(**values: Any) -> int | None:
     return ranks.pop() if ranks else None
 
 
-def choice(value: Any, name: str, options: Collection[str]) -> str:
+def choice(value: object, name: str, options: Collection[str]) -> str:
     """One of `options`, in any letter case."""
     if not isinstance(value, str) or value.lower() not in options:
         raise ValueError(
@@ -153,26 +162,26 @@ def choice(value: Any, name: str, options: Collection[str]) -> str:
     return value.lower()
 
 
-def flag(value: Any, name: str) -> bool:
+def flag(value: object, name: str) -> bool:
     """A boolean. ONNX's 0 and 1 count; the string "False" does not."""
     if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
         raise ValueError(f"`{name}` must be True or False. Received: {name}={value!r}")
     return bool(value)
 
 
-def data_format(value: Any) -> str:
+def data_format(value: object) -> str:
     """The layout, which defaults to Keras's global setting."""
     if value is None:
         value = keras.config.image_data_format()
     return choice(value, "data_format", ("channels_last", "channels_first"))
 
 
-def padding_mode(value: Any) -> str:
+def padding_mode(value: object) -> str:
     """One of Keras's two names for padding."""
     return choice(value, "padding", ("valid", "same"))
 
 
-def padding(value: Any, rank: int) -> Padding:
+def padding(value: object, rank: int) -> Padding:
     """A mode, or a `(before, after)` pair for each spatial axis."""
     if isinstance(value, str):
         return padding_mode(value)
@@ -191,7 +200,7 @@ def padding(value: Any, rank: int) -> Padding:
     return "valid" if pads == ((0, 0),) * rank else pads
 
 
-def pool_settings(rank: int, **given: Any) -> dict[str, Any]:
+def pool_settings(rank: int, **given: object) -> dict[str, Any]:
     """Any of a pool's arguments, each in its one clean form."""
     clean: dict[str, Any] = {}
     for name, value in given.items():
@@ -206,7 +215,7 @@ def pool_settings(rank: int, **given: Any) -> dict[str, Any]:
     return clean
 
 
-def input_shape(value: Any) -> tuple[int | None, ...]:
+def input_shape(value: object) -> tuple[int | None, ...]:
     """A model's input shape, without the batch axis."""
     if not is_sequence(value) or not 2 <= len(value) <= 4:
         raise ValueError(
@@ -216,7 +225,7 @@ def input_shape(value: Any) -> tuple[int | None, ...]:
     return tuple(n if n is None else whole(n, "input_shape", 1, value) for n in value)
 
 
-def classes(value: Any, activation: Any) -> int:
+def classes(value: object, activation: object) -> int:
     """A model's number of outputs."""
     count = whole(value, "classes")
     if count == 1 and keras.activations.get(activation) is keras.activations.softmax:

@@ -110,7 +110,7 @@ def refuse_empty(shape: Shape, data_format: str) -> None:
         raise ValueError(f"No spatial axis may be empty. Received: shape {show(shape)}")
 
 
-def refuse_large(window: Sequence[int], name: str, received: Any) -> None:
+def refuse_large(window: Sequence[int], name: str, received: object) -> None:
     if math.prod(window) > MAX_CELLS:
         raise ValueError(
             f"`{name}` may hold at most 2**24 cells. Received: {name}={received!r}"
@@ -280,12 +280,12 @@ class Pool(NamedTuple):
     def of(
         cls,
         rank: int,
-        pool_size: Any,
-        strides: Any = None,
-        padding: Any = "valid",
-        dilation_rate: Any = 1,
-        ceil_mode: Any = False,
-        data_format: Any = None,
+        pool_size: object,
+        strides: object = None,
+        padding: object = "valid",
+        dilation_rate: object = 1,
+        ceil_mode: object = False,
+        data_format: object = None,
     ) -> "Pool":
         """Checks a user's arguments."""
         size = arguments.per_axis(pool_size, "pool_size", rank)
@@ -316,6 +316,12 @@ class Pool(NamedTuple):
                 f"{dilation_rate!r}, pool_size={pool_size!r}, strides={strides!r}"
             )
         return cls(windows, arguments.data_format(data_format))
+
+    @classmethod
+    def on(cls, shape: Shape, pool_size: object, *others: object) -> "Pool":
+        """`of`, with the rank of an input."""
+        rank = spatial_rank(shape, arguments.fixed_rank(pool_size=pool_size))
+        return cls.of(rank, pool_size, *others)
 
     def settings(self) -> dict[str, Any]:
         """The arguments that make this pool, each in its one clean form."""
@@ -384,7 +390,7 @@ class Undo(NamedTuple):
     input_size: Shape | None = None  # of the paired pool
 
     @classmethod
-    def of(cls, pool: Pool, output_size: Any, input_size: Any = None) -> "Undo":
+    def of(cls, pool: Pool, output_size: object, input_size: Any = None) -> "Undo":
         size = arguments.optional_sizes(output_size, "output_size", len(pool.windows))
         return cls(pool, size, input_size)
 

@@ -114,6 +114,7 @@ class Sums(NamedTuple):
     # None to count real cells. Or else the padding after each axis, which counts with
     # that before it. What `ceil_mode` adds never does.
     ends: tuple[int, ...] | None = None
+    p: float | None = None  # For `from_sums`.
     transposed: bool = False
 
 

@@ -2,9 +2,10 @@
 
 import math
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from keras_pooling import arguments
+from keras_pooling.hints import Boundary
 
 Kernel = str | tuple[float, ...]
 MAX_TAPS = 2**16
@@ -47,8 +48,10 @@ def clean_kernel(value: Any) -> Kernel:
         raise ValueError(
             f"`kernel` may have at most {MAX_TAPS} taps. Received: {len(value)} taps"
         )
-    taps = value.tolist() if hasattr(value, "tolist") else value
-    if not arguments.is_sequence(taps) or not all(isinstance(t, Real) for t in taps):
+    given = value.tolist() if hasattr(value, "tolist") else value
+    flat = arguments.is_sequence(given) and all(isinstance(t, Real) for t in given)
+    taps = tuple([float(tap) for tap in given]) if flat else ()
+    if not flat:
         rule = f"be one of {list(RADIUS)} or a flat sequence of numbers"
     elif len(taps) == 0:
         rule = "not be empty"
@@ -57,14 +60,12 @@ def clean_kernel(value: Any) -> Kernel:
     elif abs(sum(taps)) <= 1e-7 * sum(abs(tap) for tap in taps):
         rule = "not sum to zero, because it is scaled to unit gain"
     else:
-        return tuple(float(tap) for tap in taps)
+        return taps
     raise ValueError(f"`kernel` must {rule}. Received: kernel={value!r}")
 
 
-def clean_boundary(value: Any) -> str:
-    return arguments.choice(
-        value, "boundary", ("normalize", "reflect", "edge", "zeros")
-    )
+def clean_boundary(value: object) -> str:
+    return arguments.choice(value, "boundary", get_args(Boundary))
 
 
 def binomial(size: int) -> Kernel:

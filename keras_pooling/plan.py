@@ -97,6 +97,7 @@ class Plan(NamedTuple):
     joins: tuple[tuple[tuple[int, ...], ...], ...] = ()  # See `_joins`.
     groups: tuple[tuple[int, ...], ...] = ()  # For each pass, the axes that it takes.
     channels_first: bool = False  # Copy the input into that layout first?
+    merges: bool = False  # Transpose the axes that stay neighbours as one?
     mirror: Route = Route.TABLE  # How to reflect the input of a convolution.
 
     @property
@@ -325,6 +326,17 @@ def mask_dtype(target: Target) -> str:
 
 
 @_cached
+def masked_extreme(job: Windows, target: Target) -> Plans:
+    """The best of the unmasked cells. A guarded kernel would meet their filling."""
+    style = _style(job, target)
+    if target.autograd:
+        return (Plan(Route.BY_INDICES, style),)
+    plans = extreme(job._replace(dtype=style.work), target)
+    safe = [plan for plan in plans if plan.guard is None]
+    return tuple([Plan(Route.UNROLLED, style, parts=(plan,)) for plan in safe])
+
+
+@_cached
 def masked_winners(job: Windows, target: Target) -> Plans:
     """The indices, among the unmasked cells."""
     style = _style(job, target)
@@ -546,7 +558,10 @@ def sums(job: Sums, target: Target) -> Plans:
     """Average and Lp pooling, or the transpose of their sums."""
     axes, style = job.axes, _style(job, target)
     if job.transposed:
-        return _ranked(*_tables(job, target, [a.overlap for a in axes], True))
+        plans = _ranked(*_tables(job, target, [a.overlap for a in axes], True))
+        # What multiplies it next is cheap, and should join its loop.
+        loose = [p._replace(style=style._replace(fenced=False)) for p in plans]
+        return plans if job.mean or len(plans[0].groups) > 1 else tuple(loose)
     windows, each = Windows(*job[:3]), tuple(range(len(axes)))
     # XLA's own gradient visits a whole window for each cell, whatever the overlap.
     automatic = not target.fuses or max(a.overlap for a in axes) > MAX_TERMS
@@ -659,7 +674,12 @@ def shuffle(job: Shuffle, target: Target) -> Plans:
     legal = legal and (job.order == "torch" or not target.autograd)
     # LiteRT transposes at most six axes. The cells that vary fastest must move first.
     order = each[:: -1 if (job.order == "torch") != job.transposed else 1]
-    apart = Plan(Route.TRANSPOSE, style, groups=tuple([(i,) for i in order]))
+    # XLA loops over the last axis, which should not be short. But it gives a
+    # transposition of few axes to a slower library.
+    channels = (job.channels or 0) // (1 if job.transposed else math.prod(sizes))
+    merges = not target.fuses or (job.order != "torch" and channels < MANY_CHANNELS)
+    groups = tuple([(i,) for i in order])
+    apart = Plan(Route.TRANSPOSE, style, groups=groups, merges=merges)
     return _ranked(
         (Plan(Route.SHUFFLE, style), legal, True),
         (

@@ -89,8 +89,10 @@ class Backend:
             *linear.fixed,
         )
 
-    def fused(self, function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
-        """`function(*tensors)`, with what it does around a pass made part of that."""
+    def fused(
+        self, step: Step, function: Callable[..., Tensor], *tensors: Tensor
+    ) -> Tensor:
+        """`function(*tensors)`, which the step does in one pass but cannot derive."""
         return function(*tensors)
 
     def fence(self, x: Tensor) -> Tensor:

@@ -24,6 +24,18 @@ def _training() -> bool:
     return bool(_in_gradient.get() or record.could_possibly_record())
 
 
+def _with_gradient(y: Tensor, gradient: Callable[..., Any], *inputs: Tensor) -> Tensor:
+    eager = tf.executing_eagerly()
+    if not inputs[0].dtype.is_floating or (eager and not _training()):
+        return y
+    # Forward mode gives zeros if it sees the `IdentityN` of `custom_gradient`.
+    with record.stop_recording():
+        marked = tf.custom_gradient(lambda *_: (y, gradient))
+        y = tf.identity(y) if eager else marked(*inputs)
+    record.record_operation("keras_pooling", [y], list(inputs), gradient)
+    return y
+
+
 def _flat(index: Tensor, length: Size) -> Tensor:
     outer, _, inner = (tf.cast(n, tf.int64) for n in backend.shape(index))
     first = tf.range(outer)[:, None, None] * tf.cast(length, tf.int64)
@@ -92,20 +104,29 @@ class TensorFlow(Backend):
                 _in_gradient.reset(token)
             return [back, *[None] * len(fixed)]
 
-        y, eager = self.run(step, x, *fixed), tf.executing_eagerly()
-        if not x.dtype.is_floating or (eager and not _training()):
-            return y
-        # Forward mode gives zeros if it sees the `IdentityN` of `custom_gradient`.
-        with record.stop_recording():
-            shape, marked = y.shape, tf.custom_gradient(lambda *_: (y, gradient))
-            y = tf.identity(y) if eager else marked(x, *fixed)
-        record.record_operation("keras_pooling", [y], [x, *fixed], gradient)
-        return y
+        y = self.run(step, x, *fixed)
+        shape = y.shape
+        return _with_gradient(y, gradient, x, *fixed)
 
-    def fused(self, function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
-        if _training() and graphs.trains_with_xla(tensors[0]):
-            function = tf.function(function, autograph=False, jit_compile=True)
-        return function(*tensors)
+    def fused(
+        self, step: Step, function: Callable[..., Tensor], *tensors: Tensor
+    ) -> Tensor:
+        def back(g: Tensor, x: Tensor, *fixed: Tensor) -> Tensor:
+            with tf.GradientTape() as tape:
+                tape.watch(x)
+                y = function(x, *fixed)
+            return tape.gradient(y, x, g)
+
+        def gradient(g: Tensor) -> list[Tensor]:
+            g = tf.ensure_shape(tf.convert_to_tensor(g), shape)
+            run = tf.function(back, autograph=False, jit_compile=training)
+            return [run(g, *tensors), *[None] * (len(tensors) - 1)]
+
+        if not graphs.compiles_here(tensors[0], training := _training()):
+            return function(*tensors)
+        y = self.run(step, *tensors)
+        shape = y.shape
+        return _with_gradient(y, gradient, *tensors)
 
     def fence(self, x: Tensor) -> Tensor:
         if x.dtype == tf.bool:

@@ -79,9 +79,9 @@ def target(x: Tensor, training: bool) -> Target:
     return XLA_PASS if compiles and not debuggers() else CPU  # XLA lacks their checks.
 
 
-def trains_with_xla(x: Tensor) -> bool:
-    """Whether a graph that takes a gradient on this CPU would compile a pass."""
-    return not _accelerators() and target(x, True) == XLA_PASS
+def compiles_here(x: Tensor, training: bool) -> bool:
+    """Whether this graph compiles its passes one by one, and has only a CPU."""
+    return not _accelerators() and target(x, training) == XLA_PASS
 
 
 def target_for(planner: Planner, job: Job, x: Tensor, training: bool) -> Target:

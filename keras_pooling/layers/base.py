@@ -1,13 +1,14 @@
 """What all the layers share: layout, dtypes and config."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, Unpack
 
 import keras
 
 from keras_pooling import arguments
 from keras_pooling.backend import Tensor, backend
 from keras_pooling.backend.base import Function
+from keras_pooling.hints import LayerOptions
 from keras_pooling.layers import graph
 from keras_pooling.ops.inputs import as_tensor
 from keras_pooling.passes.tensors import cast, dtype_of
@@ -37,7 +38,8 @@ class SpatialLayer(keras.layers.Layer):
     _keeps_integers = True
     data_format: Any
 
-    def __init__(self, autocast: bool = True, **kwargs: Any) -> None:
+    def __init__(self, **kwargs: Unpack[LayerOptions]) -> None:
+        autocast = kwargs.pop("autocast", True)
         # Keras would cast every float argument, but only the values may be cast.
         super().__init__(autocast=False, **kwargs)
         self.casts_values = autocast

@@ -56,7 +56,7 @@ class SizeOf(SpatialLayer):
     _saved = ("output_size",)
 
     def __init__(
-        self, output_size: Any = None, data_format: str | None = None, **kwargs: Any
+        self, output_size: object = None, data_format: str | None = None, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         self.output_size = arguments.optional_sizes(output_size, "output_size")

@@ -1,10 +1,11 @@
 """Layers that resample through a low-pass filter."""
 
-from typing import Any
+from typing import Unpack
 
 from keras_pooling import arguments, kernels
 from keras_pooling.backend import Tensor
 from keras_pooling.geometry import Shape, resized, spatial
+from keras_pooling.hints import Boundary, DataFormat, FilterKernel, Ints, LayerOptions
 from keras_pooling.kernels import Filter
 from keras_pooling.layers.base import SpatialLayer, register
 from keras_pooling.ops.filters import Filtering, run_filtering
@@ -13,7 +14,9 @@ from keras_pooling.ops.filters import Filtering, run_filtering
 class BaseFilter(SpatialLayer):
     _keeps_integers = False
 
-    def __init__(self, data_format: str | None, **kwargs: Any) -> None:
+    def __init__(
+        self, data_format: DataFormat | None, **kwargs: Unpack[LayerOptions]
+    ) -> None:
         super().__init__(**kwargs)
         self.data_format = arguments.data_format(data_format)
 
@@ -51,11 +54,11 @@ class Decimate(BaseFilter):
 
     def __init__(
         self,
-        factor: Any = 2,
-        kernel: Any = "lanczos3",
-        boundary: str = "normalize",
-        data_format: str | None = None,
-        **kwargs: Any,
+        factor: Ints = 2,
+        kernel: FilterKernel = "lanczos3",
+        boundary: Boundary = "normalize",
+        data_format: DataFormat | None = None,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(data_format, **kwargs)
         self.factor = arguments.sizes(factor, "factor")
@@ -84,10 +87,10 @@ class BlurPool(BaseFilter):
 
     def __init__(
         self,
-        filter_size: Any = 3,
-        strides: Any = 2,
-        data_format: str | None = None,
-        **kwargs: Any,
+        filter_size: Ints = 3,
+        strides: Ints = 2,
+        data_format: DataFormat | None = None,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(data_format, **kwargs)
         self.filter_size = arguments.sizes(filter_size, "filter_size")
@@ -114,11 +117,11 @@ class FilteredUpsample(BaseFilter):
 
     def __init__(
         self,
-        size: Any = 2,
-        kernel: Any = "linear",
-        boundary: str = "normalize",
-        data_format: str | None = None,
-        **kwargs: Any,
+        size: Ints = 2,
+        kernel: FilterKernel = "linear",
+        boundary: Boundary = "normalize",
+        data_format: DataFormat | None = None,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(data_format, **kwargs)
         self.size = arguments.sizes(size, "size")

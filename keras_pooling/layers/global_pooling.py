@@ -1,12 +1,13 @@
 """Global max and min pooling layers, which leave out masked cells."""
 
-from typing import Any, ClassVar
+from typing import ClassVar, Unpack
 
 import keras
 from keras import ops
 
 from keras_pooling.backend import Tensor
 from keras_pooling.geometry import Shape, channel_dim, resized, spatial_rank
+from keras_pooling.hints import DataFormat, LayerOptions
 from keras_pooling.layers.base import register
 from keras_pooling.layers.masks import (
     MaskedLayer,
@@ -24,11 +25,11 @@ class BaseGlobalPooling(MaskedLayer):
 
     def __init__(
         self,
-        data_format: str | None = None,
+        data_format: DataFormat | None = None,
         *,
         keepdims: bool = False,
         use_mask: bool = True,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(use_mask, **kwargs)
         settings = GlobalPooling.of(self.largest, keepdims, data_format)

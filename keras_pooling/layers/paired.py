@@ -175,9 +175,9 @@ class PairedLayer(MaskedLayer):
             mask = with_channel(mask, x, layout)
             mask = run_upsampling(Upsampling(undo, True), mask, like, pool_input)
         else:
-            before = undo.paired_size(shape_of(pool_input))
+            before = undo.paired_size(shape_of(pool_input)) or ()
             mask = with_channel(pools, blank(x, before, layout), layout)
-            size = undo.size(shape_of(like), shape_of(pool_input))
+            size = undo.size(shape_of(like), shape_of(pool_input)) or before
             mask = run_matching(layout, mask, blank(x, size, layout))
         return without_channel(mask, layout)
 

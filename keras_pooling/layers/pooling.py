@@ -1,10 +1,16 @@
 """Max and min pooling layers."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Unpack
 
 from keras_pooling import arguments
 from keras_pooling.backend import Tensor
 from keras_pooling.geometry import POOL_ARGUMENTS, Pool
+from keras_pooling.hints import (
+    DataFormat,
+    Ints,
+    LayerOptions,
+    Padding,
+)
 from keras_pooling.layers.base import register
 from keras_pooling.layers.windows import WindowLayer
 from keras_pooling.ops.pooling import Pooling, run_pooling
@@ -17,16 +23,16 @@ class BasePooling(WindowLayer):
 
     def __init__(
         self,
-        pool_size: Any = 2,
-        strides: Any = None,
-        padding: Any = "valid",
-        data_format: str | None = None,
+        pool_size: Ints = 2,
+        strides: Ints | None = None,
+        padding: Padding = "valid",
+        data_format: DataFormat | None = None,
         *,
         return_indices: bool = False,
-        dilation_rate: Any = 1,
+        dilation_rate: Ints = 1,
         ceil_mode: bool = False,
         use_mask: bool = True,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         geometry = pool_size, strides, padding, dilation_rate, ceil_mode, data_format
         super().__init__(Pool.of(self.rank, *geometry), use_mask, **kwargs)

@@ -1,11 +1,20 @@
 """The layer that resizes to any size."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import keras
 
 from keras_pooling.backend import Tensor
 from keras_pooling.geometry import Shape
+from keras_pooling.hints import (
+    Align,
+    Boundary,
+    DataFormat,
+    Floats,
+    Ints,
+    LayerOptions,
+    ResizeKernel,
+)
 from keras_pooling.layers.base import SpatialLayer, register, shapes
 from keras_pooling.layers.masks import apart
 from keras_pooling.ops.resizing import Resampling, run_resizing
@@ -38,26 +47,26 @@ class Resize(SpatialLayer):
 
     def __init__(
         self,
-        size: Any = None,
-        kernel: str = "linear",
-        data_format: Any = None,
+        size: Ints | None = None,
+        kernel: ResizeKernel = "linear",
+        data_format: DataFormat | None = None,
         *,
-        scale: Any = None,
-        align: str = "centers",
+        scale: Floats | None = None,
+        align: Align = "centers",
         antialias: bool = False,
-        boundary: str = "normalize",
+        boundary: Boundary = "normalize",
         cubic_a: float = -0.5,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
         given = size, kernel, scale, align, antialias, boundary, cubic_a, data_format
-        for name, value in Resampling(*given).cleaned()._asdict().items():
+        for name, value in Resampling.of(*given)._asdict().items():
             setattr(self, name, value)
         self._keeps_integers = self.kernel == "nearest"
 
     @property
     def _settings(self) -> Resampling:
-        return Resampling(*[getattr(self, name) for name in self._saved]).cleaned()
+        return Resampling.of(*[getattr(self, name) for name in self._saved])
 
     def call(self, inputs: Tensor, *, like: Tensor = None) -> Tensor:
         return apart(run_resizing(self._settings, self._values(inputs), like), inputs)

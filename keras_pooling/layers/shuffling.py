@@ -1,7 +1,7 @@
 """Pixel shuffling layers, and the initializer that goes with them."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Unpack
 
 import keras
 from keras import ops
@@ -9,6 +9,12 @@ from keras import ops
 from keras_pooling import arguments
 from keras_pooling.backend import Tensor
 from keras_pooling.geometry import Checks, Shape
+from keras_pooling.hints import (
+    DataFormat,
+    Ints,
+    LayerOptions,
+    Order,
+)
 from keras_pooling.layers.base import SpatialLayer, register
 from keras_pooling.layers.masks import apart
 from keras_pooling.ops.shuffling import Shuffling, clean_order, run_shuffling
@@ -20,11 +26,11 @@ class BaseShuffle(SpatialLayer):
 
     def __init__(
         self,
-        size: Any = 2,
-        data_format: str | None = None,
+        size: Ints = 2,
+        data_format: DataFormat | None = None,
         *,
-        order: str = "torch",
-        **kwargs: Any,
+        order: Order = "torch",
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
         self.size, self.order = arguments.sizes(size, "size"), clean_order(order)
@@ -80,10 +86,10 @@ class ICNR(keras.initializers.Initializer):
 
     def __init__(
         self,
-        size: Any = 2,
-        initializer: Any = "glorot_uniform",
+        size: Ints = 2,
+        initializer: str | keras.Initializer = "glorot_uniform",
         *,
-        order: str = "torch",
+        order: Order = "torch",
     ) -> None:
         self.size, self.order = arguments.sizes(size, "size"), clean_order(order)
         self.initializer = keras.initializers.get(initializer)

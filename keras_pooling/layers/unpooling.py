@@ -1,12 +1,19 @@
 """Max unpooling layers."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Unpack
 
 import keras
 
 from keras_pooling import arguments
 from keras_pooling.backend import Tensor
 from keras_pooling.geometry import POOL_ARGUMENTS, Checks, Pool, Undo, resized
+from keras_pooling.hints import (
+    DataFormat,
+    Ints,
+    LayerOptions,
+    Overlap,
+    Padding,
+)
 from keras_pooling.layers import search
 from keras_pooling.layers.base import register, shapes
 from keras_pooling.layers.masks import apart
@@ -28,18 +35,18 @@ class BaseUnpooling(PairedLayer):
 
     def __init__(
         self,
-        pool_size: Any = None,
-        strides: Any = None,
-        padding: Any = None,
-        data_format: str | None = None,
+        pool_size: Ints | None = None,
+        strides: Ints | None = None,
+        padding: Padding | None = None,
+        data_format: DataFormat | None = None,
         *,
-        dilation_rate: Any = None,
+        dilation_rate: Ints | None = None,
         ceil_mode: bool | None = None,
-        output_size: Any = None,
-        pool: str | None = None,
-        overlap: str = "last",
+        output_size: Ints | None = None,
+        pool: str | keras.layers.Layer | None = None,
+        overlap: Overlap = "last",
         use_mask: bool = True,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(pool, use_mask, **kwargs)
         self.overlap = clean_overlap(overlap)

@@ -1,6 +1,6 @@
 """Layers that enlarge or fit a tensor by only moving values."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Unpack
 
 import keras
 
@@ -13,6 +13,12 @@ from keras_pooling.geometry import (
     resized,
     spatial,
     spatial_rank,
+)
+from keras_pooling.hints import (
+    DataFormat,
+    Ints,
+    LayerOptions,
+    PaddingMode,
 )
 from keras_pooling.layers import search
 from keras_pooling.layers.base import register, shapes
@@ -34,14 +40,14 @@ class BaseUpsampling(PairedLayer):
 
     def __init__(
         self,
-        size: Any = None,
-        padding: str | None = None,
-        data_format: str | None = None,
+        size: Ints | None = None,
+        padding: PaddingMode | None = None,
+        data_format: DataFormat | None = None,
         *,
-        output_size: Any = None,
-        pool: str | None = None,
+        output_size: Ints | None = None,
+        pool: str | keras.layers.Layer | None = None,
         use_mask: bool = True,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(pool, use_mask, **kwargs)
         if pool is None:
@@ -144,7 +150,11 @@ class MatchSize(MaskedLayer):
     """
 
     def __init__(
-        self, data_format: str | None = None, *, use_mask: bool = True, **kwargs: Any
+        self,
+        data_format: DataFormat | None = None,
+        *,
+        use_mask: bool = True,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(use_mask, **kwargs)
         self.data_format = arguments.data_format(data_format)

@@ -7,14 +7,19 @@ from keras import layers
 
 from keras_pooling import arguments
 from keras_pooling.geometry import spatial
+from keras_pooling.hints import (
+    Activation,
+    Downsample,
+    InputShape,
+)
 from keras_pooling.models.methods import downsampler
 
 
 def vgg16(
-    input_shape: Any = (224, 224, 3),
+    input_shape: InputShape = (224, 224, 3),
     classes: int = 1000,
-    downsample: str = "max",
-    classifier_activation: Any = "softmax",
+    downsample: Downsample = "max",
+    classifier_activation: Activation = "softmax",
 ) -> keras.Sequential:
     """VGG16 (Simonyan and Zisserman, 2015). `keras.applications` weights load in it."""
     stack = [_image_input(input_shape, smallest=32)]
@@ -36,10 +41,10 @@ def vgg16(
 
 
 def cifar10_cnn(
-    input_shape: Any = (32, 32, 3),
+    input_shape: InputShape = (32, 32, 3),
     classes: int = 10,
-    downsample: str = "max",
-    classifier_activation: Any = "softmax",
+    downsample: Downsample = "max",
+    classifier_activation: Activation = "softmax",
 ) -> keras.Sequential:
     """Three convolutions with two pools between them, then two dense layers."""
     stack = [

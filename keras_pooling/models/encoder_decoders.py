@@ -6,19 +6,26 @@ import keras
 from keras import KerasTensor, layers
 
 from keras_pooling import arguments
+from keras_pooling.hints import (
+    Activation,
+    Downsample,
+    InputShape,
+    Ints,
+    Upsample,
+)
 from keras_pooling.models.methods import Resampler, channel_axis, convolve
 
 
 def segnet(
-    input_shape: Any,
+    input_shape: InputShape,
     classes: int,
-    widths: Any = (16, 32, 64),
-    downsample: str = "max",
-    upsample: str = "max_unpool",
-    classifier_activation: Any = "softmax",
+    widths: Ints = (16, 32, 64),
+    downsample: Downsample = "max",
+    upsample: Upsample = "max_unpool",
+    classifier_activation: Activation = "softmax",
     *,
-    depths: Any = None,
-    pool_size: Any = 2,
+    depths: Ints | None = None,
+    pool_size: Ints = 2,
 ) -> keras.Model:
     """SegNet (Badrinarayanan et al., 2017): only indices reach the decoder."""
     inputs, widths, classes = _check(
@@ -38,15 +45,15 @@ def segnet(
 
 
 def unet(
-    input_shape: Any,
+    input_shape: InputShape,
     classes: int,
-    widths: Any = (16, 32, 64),
-    downsample: str = "max",
-    upsample: str = "transposed_conv",
-    classifier_activation: Any = "softmax",
+    widths: Ints = (16, 32, 64),
+    downsample: Downsample = "max",
+    upsample: Upsample = "transposed_conv",
+    classifier_activation: Activation = "softmax",
     *,
-    depths: Any = None,
-    pool_size: Any = 2,
+    depths: Ints | None = None,
+    pool_size: Ints = 2,
 ) -> keras.Model:
     """U-Net (Ronneberger et al., 2015): the decoder concatenates the skips."""
     inputs, widths, classes = _check(
@@ -68,15 +75,15 @@ def unet(
 
 
 def fcn(
-    input_shape: Any,
+    input_shape: InputShape,
     classes: int,
-    widths: Any = (16, 32, 64),
-    downsample: str = "max",
-    upsample: str = "bilinear",
-    classifier_activation: Any = "softmax",
+    widths: Ints = (16, 32, 64),
+    downsample: Downsample = "max",
+    upsample: Upsample = "bilinear",
+    classifier_activation: Activation = "softmax",
     *,
-    depths: Any = None,
-    pool_size: Any = 2,
+    depths: Ints | None = None,
+    pool_size: Ints = 2,
 ) -> keras.Model:
     """FCN (Long et al., 2015): it adds the score maps of the last three pools."""
     inputs, widths, classes = _check(

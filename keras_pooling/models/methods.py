@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import keras
 import numpy as np
@@ -10,23 +10,15 @@ from keras import KerasTensor, layers
 
 from keras_pooling import arguments
 from keras_pooling.geometry import channel_dim, spatial
+from keras_pooling.hints import Downsample, KernelName, Upsample
 from keras_pooling.layers import pooling, unpooling
 from keras_pooling.layers.filters import BlurPool, FilteredUpsample
 from keras_pooling.layers.shuffling import ICNR, PixelShuffle
 from keras_pooling.layers.upsampling import BedOfNails, MatchSize, NNUpsample
 
-DOWNSAMPLE = ("max", "min", "average", "strided_conv", "blur")
-UPSAMPLE = (
-    "max_unpool",
-    "nearest",
-    "bed_of_nails",
-    "bilinear",
-    "bicubic",
-    "binomial",
-    "transposed_conv",
-    "pixel_shuffle",
-)
-_KERNELS = {"bilinear": "linear", "bicubic": "cubic"}
+DOWNSAMPLE: tuple[Downsample, ...] = get_args(Downsample)
+UPSAMPLE: tuple[Upsample, ...] = get_args(Upsample)
+_KERNELS: dict[str, KernelName] = {"bilinear": "linear", "bicubic": "cubic"}
 
 
 def channel_axis() -> int:

@@ -11,6 +11,12 @@ from keras_pooling.geometry import (
     spatial_dims,
     spatial_rank,
 )
+from keras_pooling.hints import (
+    Boundary,
+    DataFormat,
+    FilterKernel,
+    Ints,
+)
 from keras_pooling.jobs import Filters, Line
 from keras_pooling.kernels import Filter, Kernel
 from keras_pooling.ops.inputs import as_floats, as_tensor, described
@@ -31,10 +37,10 @@ class Filtering(NamedTuple):
         cls,
         shape: Shape,
         up: bool,
-        factor: Any,
-        kernel: Any,
-        boundary: Any,
-        data_format: Any,
+        factor: object,
+        kernel: object,
+        boundary: object,
+        data_format: object,
     ) -> "Filtering":
         name = "size" if up else "factor"
         rank = spatial_rank(shape, arguments.fixed_rank(factor=factor))
@@ -48,7 +54,7 @@ class Filtering(NamedTuple):
 
     @classmethod
     def blur(
-        cls, shape: Shape, filter_size: Any, strides: Any, data_format: Any
+        cls, shape: Shape, filter_size: object, strides: object, data_format: Any
     ) -> "Filtering":
         rank = arguments.fixed_rank(filter_size=filter_size, strides=strides)
         rank = spatial_rank(shape, rank)
@@ -82,11 +88,11 @@ def run_filtering(settings: Filtering, x: Tensor) -> Tensor:
 @backend.entry_point
 def decimate(
     inputs: Tensor,
-    factor: Any = 2,
-    kernel: Any = "lanczos3",
-    boundary: str = "normalize",
+    factor: Ints = 2,
+    kernel: FilterKernel = "lanczos3",
+    boundary: Boundary = "normalize",
     *,
-    data_format: str | None = None,
+    data_format: DataFormat | None = None,
 ) -> Tensor:
     """A low-pass filter, then every n-th sample. See `Decimate`."""
     x = as_tensor(inputs)
@@ -97,10 +103,10 @@ def decimate(
 @backend.entry_point
 def blur_pool(
     inputs: Tensor,
-    filter_size: Any = 3,
-    strides: Any = 2,
+    filter_size: Ints = 3,
+    strides: Ints = 2,
     *,
-    data_format: str | None = None,
+    data_format: DataFormat | None = None,
 ) -> Tensor:
     """`decimate` with binomial taps and a reflected boundary. See `BlurPool`."""
     x = as_tensor(inputs)
@@ -110,11 +116,11 @@ def blur_pool(
 @backend.entry_point
 def filtered_upsample(
     inputs: Tensor,
-    size: Any = 2,
-    kernel: Any = "linear",
-    boundary: str = "normalize",
+    size: Ints = 2,
+    kernel: FilterKernel = "linear",
+    boundary: Boundary = "normalize",
     *,
-    data_format: str | None = None,
+    data_format: DataFormat | None = None,
 ) -> Tensor:
     """Zero insertion, then a low-pass filter. See `FilteredUpsample`."""
     x = as_tensor(inputs)

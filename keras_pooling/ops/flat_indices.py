@@ -10,6 +10,13 @@ from keras import ops
 from keras_pooling import arguments
 from keras_pooling.backend import Tensor, backend
 from keras_pooling.geometry import Checks, Pool, Shape, resized, show, spatial_rank
+from keras_pooling.hints import (
+    Convention,
+    DataFormat,
+    InputShape,
+    Ints,
+    Padding,
+)
 from keras_pooling.ops.inputs import as_tensor
 from keras_pooling.ops.unpooling import check_index_dtype, check_index_range
 from keras_pooling.passes import scatter
@@ -98,14 +105,14 @@ def _pool(indices: Tensor, input_shape: Any, *geometry: Any) -> Pool:
 @backend.entry_point
 def to_flat_indices(
     indices: Tensor,
-    input_shape: Any,
-    pool_size: Any,
-    strides: Any = None,
-    padding: Any = "valid",
+    input_shape: InputShape | Tensor,
+    pool_size: Ints,
+    strides: Ints | None = None,
+    padding: Padding = "valid",
     *,
-    convention: str,
-    dilation_rate: Any = 1,
-    data_format: str | None = None,
+    convention: Convention,
+    dilation_rate: Ints = 1,
+    data_format: DataFormat | None = None,
 ) -> Tensor:
     """Our indices as the flat indices of another library.
 
@@ -126,14 +133,14 @@ def to_flat_indices(
 @backend.entry_point
 def from_flat_indices(
     indices: Tensor,
-    input_shape: Any,
-    pool_size: Any,
-    strides: Any = None,
-    padding: Any = "valid",
+    input_shape: InputShape | Tensor,
+    pool_size: Ints,
+    strides: Ints | None = None,
+    padding: Padding = "valid",
     *,
-    convention: str,
-    dilation_rate: Any = 1,
-    data_format: str | None = None,
+    convention: Convention,
+    dilation_rate: Ints = 1,
+    data_format: DataFormat | None = None,
 ) -> Tensor:
     """The reverse of `to_flat_indices`. An index outside its window is an error."""
     flat = as_tensor(indices)

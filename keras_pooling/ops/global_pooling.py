@@ -16,6 +16,9 @@ from keras_pooling.geometry import (
     spatial_dims,
     spatial_rank,
 )
+from keras_pooling.hints import (
+    DataFormat,
+)
 from keras_pooling.jobs import Windows
 from keras_pooling.ops.inputs import as_tensor, described, fitted_mask
 from keras_pooling.passes import whole
@@ -29,7 +32,9 @@ class GlobalPooling(NamedTuple):
     data_format: str
 
     @classmethod
-    def of(cls, largest: bool, keepdims: Any, data_format: Any) -> "GlobalPooling":
+    def of(
+        cls, largest: bool, keepdims: object, data_format: object
+    ) -> "GlobalPooling":
         keepdims = arguments.flag(keepdims, "keepdims")
         return cls(largest, keepdims, arguments.data_format(data_format))
 
@@ -49,7 +54,8 @@ def run_global_pooling(settings: GlobalPooling, x: Tensor, mask: Tensor) -> Tens
     )
 
     def derivative(x: Tensor, *masks: Tensor) -> Linear:
-        return Linear(pick, place, (backend.run(winners, x, *masks),))
+        best = backend.run(extreme, x, *masks)  # A graph merges it with the output.
+        return Linear(pick, place, (backend.run(winners, x, best, *masks),))
 
     if backend.plan(plan.whole, job, x).route is Route.BY_INDICES:
         y = backend.apply(derivative(x, *masks), x)
@@ -71,7 +77,7 @@ def global_max_pool(
     *,
     keepdims: bool = False,
     mask: Tensor = None,
-    data_format: str | None = None,
+    data_format: DataFormat | None = None,
 ) -> Tensor:
     """The largest unmasked value of each channel. See `GlobalMaxPooling2D`."""
     return _pool(True, inputs, mask, keepdims, data_format)
@@ -83,7 +89,7 @@ def global_min_pool(
     *,
     keepdims: bool = False,
     mask: Tensor = None,
-    data_format: str | None = None,
+    data_format: DataFormat | None = None,
 ) -> Tensor:
     """The smallest unmasked value of each channel. See `GlobalMaxPooling2D`."""
     return _pool(False, inputs, mask, keepdims, data_format)

@@ -1,12 +1,17 @@
 """Max and min pooling."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol, TypedDict, Unpack, overload
 
 from keras import ops
 
 from keras_pooling import arguments, plan
 from keras_pooling.backend import Linear, Tensor, backend
-from keras_pooling.geometry import Axis, Checks, Pool, spatial_rank
+from keras_pooling.geometry import Axis, Checks, Pool
+from keras_pooling.hints import (
+    DataFormat,
+    Ints,
+    Padding,
+)
 from keras_pooling.jobs import Windows
 from keras_pooling.ops.inputs import as_tensor, described, fitted_mask, without_channel
 from keras_pooling.passes import masks, matching
@@ -23,13 +28,6 @@ class Pooling(NamedTuple):
     steady: bool = True  # See `Windows`.
     from_keras: bool = False  # For `indices_of`: did Keras's own layer pool?
 
-    @classmethod
-    def of(cls, x: Tensor, largest: bool, indices: Any, *geometry: Any) -> "Pooling":
-        rank = spatial_rank(x.shape, arguments.fixed_rank(pool_size=geometry[0]))
-        return cls(
-            Pool.of(rank, *geometry), largest, arguments.flag(indices, "return_indices")
-        )
-
 
 @backend.compiled
 def run_pooling(settings: Pooling, x: Tensor, mask: Tensor) -> Any:
@@ -38,10 +36,7 @@ def run_pooling(settings: Pooling, x: Tensor, mask: Tensor) -> Any:
         job = job._replace(steady=settings.steady)
         values, indices = _pool(job, x, settings.return_indices)
     else:
-        indices = find_indices(job, x, mask)
-        values = backend.apply(placing(job, indices).transposed, x)
-        zero = backend.constant(0, job.dtype, x)
-        values = backend.where(_any_unmasked(job, mask), values, zero)
+        values, indices = _masked_pool(job, x, mask, settings.return_indices)
     if not settings.return_indices:
         return values
     backend.vouch(indices, job.axes)
@@ -114,6 +109,24 @@ def _pool(job: Windows, x: Tensor, return_indices: bool) -> tuple[Tensor, Tensor
     return backend.with_derivative(step, derivative, x), indices
 
 
+def _masked_pool(
+    job: Windows, x: Tensor, mask: Tensor, return_indices: bool
+) -> tuple[Tensor, Tensor]:
+    def picking(x: Tensor, mask: Tensor) -> Linear:
+        return placing(job, find_indices(job, x, mask)).transposed
+
+    if backend.plan(plan.masked_extreme, job, x).route is Route.BY_INDICES:
+        linear = picking(x, mask)
+        values, (indices,) = backend.apply(linear, x), linear.fixed
+    else:
+        step = step_of(masks.extreme, plan.masked_extreme, job)
+        values = backend.with_derivative(step, picking, x, mask)
+        indices = find_indices(job, x, mask) if return_indices else None
+    # No gradient may reach the first cell of a wholly masked window.
+    zero = backend.constant(0, job.dtype, x)
+    return backend.where(_any_unmasked(job, mask), values, zero), indices
+
+
 def find_indices(job: Windows, x: Tensor, mask: Tensor = None) -> Tensor:
     """A graph works them out once for a pool, its gradient and its unpooling."""
     job = job._replace(steady=True)  # Or it would differ from the unpooling's job.
@@ -132,43 +145,64 @@ def placing(job: Windows, indices: Tensor) -> Linear:
     return Linear(place, pick, (indices,))
 
 
-@backend.entry_point
-def max_pool(
-    inputs: Tensor,
-    pool_size: Any = 2,
-    strides: Any = None,
-    padding: Any = "valid",
-    *,
-    return_indices: bool = False,
-    dilation_rate: Any = 1,
-    ceil_mode: bool = False,
-    mask: Tensor = None,
-    data_format: str | None = None,
-) -> Any:
-    """The largest value of each window. See `MaxPooling2D` for the arguments."""
-    x = as_tensor(inputs)
-    geometry = pool_size, strides, padding, dilation_rate, ceil_mode, data_format
-    return run_pooling(
-        Pooling.of(x, True, return_indices, *geometry), x, as_tensor(mask)
-    )
+class _Options(TypedDict, total=False):
+    dilation_rate: Ints
+    ceil_mode: bool
+    mask: Tensor
+    data_format: DataFormat | None
 
 
-@backend.entry_point
-def min_pool(
-    inputs: Tensor,
-    pool_size: Any = 2,
-    strides: Any = None,
-    padding: Any = "valid",
-    *,
-    return_indices: bool = False,
-    dilation_rate: Any = 1,
-    ceil_mode: bool = False,
-    mask: Tensor = None,
-    data_format: str | None = None,
-) -> Any:
-    """The smallest value of each window. See `MaxPooling2D` for the arguments."""
-    x = as_tensor(inputs)
-    geometry = pool_size, strides, padding, dilation_rate, ceil_mode, data_format
-    return run_pooling(
-        Pooling.of(x, False, return_indices, *geometry), x, as_tensor(mask)
-    )
+class PoolFunction(Protocol):
+    """The type of `max_pool` and `min_pool`."""
+
+    @overload
+    def __call__(
+        self,
+        inputs: Tensor,
+        pool_size: Ints = 2,
+        strides: Ints | None = None,
+        padding: Padding = "valid",
+        *,
+        return_indices: Literal[True],
+        **options: Unpack[_Options],
+    ) -> tuple[Tensor, Tensor]: ...
+
+    @overload
+    def __call__(
+        self,
+        inputs: Tensor,
+        pool_size: Ints = 2,
+        strides: Ints | None = None,
+        padding: Padding = "valid",
+        *,
+        return_indices: bool = False,
+        **options: Unpack[_Options],
+    ) -> Tensor: ...
+
+
+def _pool_function(name: str, largest: bool) -> PoolFunction:
+    def pool(
+        inputs: Tensor,
+        pool_size: Ints = 2,
+        strides: Ints | None = None,
+        padding: Padding = "valid",
+        *,
+        return_indices: bool = False,
+        dilation_rate: Ints = 1,
+        ceil_mode: bool = False,
+        mask: Tensor = None,
+        data_format: DataFormat | None = None,
+    ) -> Tensor:
+        """The best value of each window. See `MaxPooling2D` for the arguments."""
+        x = as_tensor(inputs)
+        geometry = pool_size, strides, padding, dilation_rate, ceil_mode, data_format
+        indices = arguments.flag(return_indices, "return_indices")
+        settings = Pooling(Pool.on(x.shape, *geometry), largest, indices)
+        return run_pooling(settings, x, as_tensor(mask))
+
+    pool.__name__ = pool.__qualname__ = name
+    return backend.entry_point(pool)
+
+
+max_pool = _pool_function("max_pool", largest=True)
+min_pool = _pool_function("min_pool", largest=False)

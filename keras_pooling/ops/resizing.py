@@ -3,7 +3,7 @@
 import math
 import operator
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from keras import ops
@@ -22,6 +22,14 @@ from keras_pooling.geometry import (
     spatial,
     spatial_dims,
     spatial_rank,
+)
+from keras_pooling.hints import (
+    Align,
+    Boundary,
+    DataFormat,
+    Floats,
+    Ints,
+    ResizeKernel,
 )
 from keras_pooling.jobs import Resizing, Stretch
 from keras_pooling.ops.filters import Filtering, run_filtering
@@ -44,19 +52,23 @@ class Resampling(NamedTuple):
     cubic_a: float
     data_format: str
 
-    def cleaned(self) -> "Resampling":
-        if self.size is not None and self.scale is not None:
-            raise ValueError(self._one_of(None))
-        return Resampling(
-            arguments.output_sizes(self.size),
-            arguments.choice(self.kernel, "kernel", ("nearest", *kernels.RADIUS)),
-            arguments.scales(self.scale),
-            arguments.choice(self.align, "align", ("centers", "corners", "origin")),
-            arguments.flag(self.antialias, "antialias"),
-            kernels.clean_boundary(self.boundary),
-            arguments.number(self.cubic_a, "cubic_a"),
-            arguments.data_format(self.data_format),
+    @classmethod
+    def of(cls, *values: object) -> "Resampling":
+        """Checks a user's arguments, given in the order of the fields."""
+        size, kernel, scale, align, antialias, boundary, cubic_a, data_format = values
+        clean = cls(
+            arguments.output_sizes(size),
+            arguments.choice(kernel, "kernel", get_args(ResizeKernel)),
+            arguments.scales(scale),
+            arguments.choice(align, "align", get_args(Align)),
+            arguments.flag(antialias, "antialias"),
+            kernels.clean_boundary(boundary),
+            arguments.number(cubic_a, "cubic_a"),
+            arguments.data_format(data_format),
         )
+        if size is not None and scale is not None:
+            raise ValueError(clean._one_of(None))
+        return clean
 
     def _one_of(self, like: Shape | None) -> str:
         return (
@@ -146,19 +158,17 @@ def run_resizing(settings: Resampling, x: Tensor, like: Tensor) -> Tensor:
 @backend.entry_point
 def resize(
     inputs: Tensor,
-    size: Any = None,
-    kernel: str = "linear",
+    size: Ints | None = None,
+    kernel: ResizeKernel = "linear",
     *,
-    scale: Any = None,
-    align: str = "centers",
+    scale: Floats | None = None,
+    align: Align = "centers",
     antialias: bool = False,
-    boundary: str = "normalize",
+    boundary: Boundary = "normalize",
     cubic_a: float = -0.5,
     like: Tensor = None,
-    data_format: Any = None,
+    data_format: DataFormat | None = None,
 ) -> Tensor:
     """The input at any other size. See `Resize`."""
     given = size, kernel, scale, align, antialias, boundary, cubic_a, data_format
-    return run_resizing(
-        Resampling(*given).cleaned(), as_tensor(inputs), as_tensor(like)
-    )
+    return run_resizing(Resampling.of(*given), as_tensor(inputs), as_tensor(like))

@@ -1,7 +1,7 @@
 """Pixel shuffling, and its reverse."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from keras_pooling import arguments, plan
 from keras_pooling.backend import Tensor, backend
@@ -17,6 +17,11 @@ from keras_pooling.geometry import (
     spatial_dims,
     spatial_rank,
 )
+from keras_pooling.hints import (
+    DataFormat,
+    Ints,
+    Order,
+)
 from keras_pooling.jobs import Shuffle
 from keras_pooling.ops.inputs import as_tensor, described
 from keras_pooling.passes.pieces import linear_map
@@ -24,8 +29,8 @@ from keras_pooling.passes.shuffle import shuffle
 from keras_pooling.passes.tensors import shape_of
 
 
-def clean_order(value: Any) -> str:
-    return arguments.choice(value, "order", ("torch", "tensorflow"))
+def clean_order(value: object) -> str:
+    return arguments.choice(value, "order", get_args(Order))
 
 
 class Shuffling(NamedTuple):
@@ -36,7 +41,7 @@ class Shuffling(NamedTuple):
 
     @classmethod
     def of(
-        cls, shape: Shape, to_space: bool, size: Any, order: Any, data_format: Any
+        cls, shape: Shape, to_space: bool, size: object, order: object, data_format: Any
     ) -> "Shuffling":
         rank = spatial_rank(shape, arguments.fixed_rank(size=size))
         size = arguments.per_axis(size, "size", rank)
@@ -89,10 +94,10 @@ def run_shuffling(settings: Shuffling, x: Tensor) -> Tensor:
 @backend.entry_point
 def pixel_shuffle(
     inputs: Tensor,
-    size: Any = 2,
+    size: Ints = 2,
     *,
-    order: str = "torch",
-    data_format: str | None = None,
+    order: Order = "torch",
+    data_format: DataFormat | None = None,
 ) -> Tensor:
     """Moves channels into blocks of `size` cells. See `PixelShuffle`."""
     x = as_tensor(inputs)
@@ -102,10 +107,10 @@ def pixel_shuffle(
 @backend.entry_point
 def pixel_unshuffle(
     inputs: Tensor,
-    size: Any = 2,
+    size: Ints = 2,
     *,
-    order: str = "torch",
-    data_format: str | None = None,
+    order: Order = "torch",
+    data_format: DataFormat | None = None,
 ) -> Tensor:
     """The reverse of `pixel_shuffle`."""
     x = as_tensor(inputs)

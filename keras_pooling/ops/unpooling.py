@@ -1,13 +1,19 @@
 """Max unpooling."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import keras
 
 from keras_pooling import arguments
 from keras_pooling.backend import Tensor, backend
-from keras_pooling.geometry import Axis, Checks, Pool, Shape, Undo, show, spatial_rank
+from keras_pooling.geometry import Axis, Checks, Pool, Shape, Undo, show
+from keras_pooling.hints import (
+    DataFormat,
+    Ints,
+    Overlap,
+    Padding,
+)
 from keras_pooling.jobs import Windows
 from keras_pooling.ops.inputs import as_tensor, described
 from keras_pooling.ops.pooling import placing
@@ -15,8 +21,8 @@ from keras_pooling.passes import scatter
 from keras_pooling.passes.tensors import shape_of
 
 
-def clean_overlap(value: Any) -> str:
-    return arguments.choice(value, "overlap", ("last", "sum"))
+def clean_overlap(value: object) -> str:
+    return arguments.choice(value, "overlap", get_args(Overlap))
 
 
 class Unpooling(NamedTuple):
@@ -126,23 +132,21 @@ def run_unpooling(
 def max_unpool(
     values: Tensor,
     indices: Tensor,
-    pool_size: Any,
-    strides: Any = None,
-    padding: Any = "valid",
+    pool_size: Ints,
+    strides: Ints | None = None,
+    padding: Padding = "valid",
     *,
-    dilation_rate: Any = 1,
+    dilation_rate: Ints = 1,
     ceil_mode: bool = False,
-    output_size: Any = None,
-    overlap: str = "last",
+    output_size: Ints | None = None,
+    overlap: Overlap = "last",
     like: Tensor = None,
-    data_format: str | None = None,
+    data_format: DataFormat | None = None,
 ) -> Tensor:
     """Each value back where its window's winner was. See `MaxUnpooling2D`."""
     values = as_tensor(values)
-    rank = spatial_rank(values.shape, arguments.fixed_rank(pool_size=pool_size))
-    pool = Pool.of(
-        rank, pool_size, strides, padding, dilation_rate, ceil_mode, data_format
-    )
+    geometry = pool_size, strides, padding, dilation_rate, ceil_mode, data_format
+    pool = Pool.on(values.shape, *geometry)
     check_index_dtype(indices, pool)
     settings = Unpooling(Undo.of(pool, output_size), clean_overlap(overlap))
     return unpool_by_indices(

@@ -1,6 +1,6 @@
 """Upsampling that only moves values."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from keras import ops
 
@@ -17,6 +17,7 @@ from keras_pooling.geometry import (
     spatial_dims,
     spatial_rank,
 )
+from keras_pooling.hints import DataFormat, Ints, PaddingMode
 from keras_pooling.jobs import Blocks
 from keras_pooling.ops.inputs import as_tensor, described
 from keras_pooling.passes.blocks import blocks
@@ -33,10 +34,10 @@ class Upsampling(NamedTuple):
         cls,
         shape: Shape,
         repeat: bool,
-        size: Any,
-        padding: Any,
-        output_size: Any,
-        data_format: Any,
+        size: object,
+        padding: object,
+        output_size: object,
+        data_format: object,
     ) -> "Upsampling":
         rank = spatial_rank(
             shape, arguments.fixed_rank(size=size, output_size=output_size)
@@ -74,7 +75,7 @@ def run_matching(data_format: str, x: Tensor, reference: Tensor) -> Tensor:
     return linear_map(blocks, plan.blocks, job, x)
 
 
-def blank(x: Tensor, size: Any, data_format: str) -> Tensor:
+def blank(x: Tensor, size: Shape, data_format: str) -> Tensor:
     """One channel of zero bytes, with the batch of `x` and that size."""
     return ops.zeros(one_channel(shape_of(x)[0], size, data_format), "uint8")
 
@@ -82,12 +83,12 @@ def blank(x: Tensor, size: Any, data_format: str) -> Tensor:
 @backend.entry_point
 def nn_upsample(
     inputs: Tensor,
-    size: Any = 2,
-    padding: str = "valid",
+    size: Ints = 2,
+    padding: PaddingMode = "valid",
     *,
-    output_size: Any = None,
+    output_size: Ints | None = None,
     like: Tensor = None,
-    data_format: str | None = None,
+    data_format: DataFormat | None = None,
 ) -> Tensor:
     """Copies each value into its whole block. See `NNUpsample`."""
     x = as_tensor(inputs)
@@ -98,12 +99,12 @@ def nn_upsample(
 @backend.entry_point
 def bed_of_nails(
     inputs: Tensor,
-    size: Any = 2,
-    padding: str = "valid",
+    size: Ints = 2,
+    padding: PaddingMode = "valid",
     *,
-    output_size: Any = None,
+    output_size: Ints | None = None,
     like: Tensor = None,
-    data_format: str | None = None,
+    data_format: DataFormat | None = None,
 ) -> Tensor:
     """Puts each value in the first cell of its block. See `BedOfNails`."""
     x = as_tensor(inputs)

@@ -29,6 +29,12 @@ def filled(
     return select(style, mask, x, worst), worst
 
 
+def extreme(plan: Plan, job: Windows, x: Tensor, mask: Tensor) -> Tensor:
+    """Each window's best unmasked cell. If it has none, any value."""
+    x, wide = filled(plan.style, job, x, mask)[0], job._replace(dtype=plan.style.work)
+    return cast(pooling.extreme(plan.parts[0], wide, x), job.dtype)
+
+
 def winners(plan: Plan, job: Windows, x: Tensor, mask: Tensor) -> Tensor:
     """The number of each window's first best unmasked cell, if it has one."""
     style, (find, pick, first) = plan.style, plan.parts

@@ -1,6 +1,10 @@
 """The sum or the mean of each window, and the transpose of either."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
+
+from keras import ops
 
 from keras_pooling.backend import Tensor, backend
 from keras_pooling.geometry import Axis
@@ -31,6 +35,38 @@ def sums(plan: Plan, job: Sums, x: Tensor) -> Tensor:
         y = tables.apply(plan, [_table(axis) for axis in job.axes], x)
         y = y if count is None else y / count
     return cast(y, job.dtype)
+
+
+def from_sums(
+    total: Callable[[Sums, Tensor], Tensor], job: Sums, x: Tensor, mask: Tensor = None
+) -> Tensor:
+    """Each window's norm, or else its masked mean, from a function that sums it."""
+    dtype, p = job.dtype, job.p
+    # Halves would overflow, in the sum if not in the powers.
+    job = job._replace(dtype="float64" if dtype == "float64" else "float32")
+    x = cast(x, job.dtype)
+    if mask is not None:
+        x = backend.where(mask, x, backend.constant(0, job.dtype, x))
+    if p is not None:
+        powers = x * x if p == 2 else _power(ops.abs(x), p)
+        return cast(_power(total(job, powers), 1 / p), dtype)
+    count = total(job._replace(channels=1), cast(mask, job.dtype))
+    if job.ends is not None:
+        count = count + (counts(job.axes, job.ends, x) - counts(job.axes, None, x))
+    return cast(total(job, x) / (count + cast(count == 0, job.dtype)), dtype)
+
+
+def in_one_pass(plan: Plan, job: Sums, *tensors: Tensor) -> Tensor:
+    return from_sums(functools.partial(sums, plan), job, *tensors)
+
+
+def _power(x: Tensor, exponent: float) -> Tensor:
+    """`x ** exponent`, with a gradient of zero at zero in place of an infinite one."""
+    if exponent >= 1:
+        return x if exponent == 1 else x**exponent
+    nothing = cast(x == 0, dtype_of(x))
+    x = x + nothing
+    return (ops.sqrt(x) if exponent == 0.5 else x**exponent) * (1 - nothing)
 
 
 def counts(axes: tuple[Axis, ...], ends: tuple[int, ...] | None, x: Tensor) -> Any:

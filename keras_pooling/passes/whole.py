@@ -43,10 +43,12 @@ def extreme(plan: Plan, job: Windows, x: Tensor, mask: Tensor = None) -> Tensor:
     return cast(y, job.dtype)
 
 
-def winners(plan: Plan, job: Windows, x: Tensor, mask: Tensor = None) -> Tensor:
+def winners(
+    plan: Plan, job: Windows, x: Tensor, best: Tensor, mask: Tensor = None
+) -> Tensor:
     """The number of the first best cell, or of the last NaN. 0 if all are masked."""
     style = plan.style
-    best, x = cast(extreme(plan, job, x, mask), style.work), cast(x, style.work)
+    best, x = cast(best, style.work), cast(x, style.work)
     cells = backend.constant(math.prod([a.length for a in job.axes]), style.counter, x)
     number = _numbers(style, job, x)
     score = select(style, x == best, cells + 1 - number)
