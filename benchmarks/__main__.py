@@ -8,20 +8,22 @@ import re
 
 import numpy as np
 
-from benchmarks import exports, models, tables
+from benchmarks import exports, memory, models, survey, tables
 from benchmarks.jobs import JOBS
 from benchmarks.timing import BACKEND
 
 TABLES = {
     table.__name__: table
     for table in (
+        survey.survey,
         tables.targets,
         tables.channels,
         tables.free_sizes,
         tables.eager,
         tables.grid,
         tables.first_call,
-        tables.memory,
+        memory.images,
+        memory.long_signals,
         models.steps,
         models.stalls,
         exports.exports,
@@ -33,7 +35,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
     parser.add_argument("--only", default="", help="a pattern for the layers' names")
-    parser.add_argument("--seed", type=int, default=0, help="draws the grid's shapes")
+    parser.add_argument("--seed", type=int, default=0, help="draws the shapes")
     options = parser.parse_args()
     names = [name for name in JOBS if re.search(options.only, name)]
     for table in options.tables:

@@ -1,16 +1,16 @@
 """One layer against its peers and the memory floor, on one input."""
 
-import itertools
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 from keras import ops
 
 from benchmarks import jobs, timing
-from benchmarks.jobs import JOBS
-from benchmarks.timing import BACKEND, Plain, bind, medians
+from benchmarks.jobs import JOBS, Job
+from benchmarks.timing import BACKEND, Plain, Run, bind, medians
+from keras_pooling.passes.tensors import dtype_of
 
 Shape = tuple[int, ...]
 
@@ -22,73 +22,83 @@ def draw(shape: Shape, dtype: str = "float32") -> Any:
     return ops.convert_to_tensor(np.resize(x, shape), dtype)
 
 
-def prepare(name: str, shape: Shape, backward: bool, dtype: str) -> tuple[Any, ...]:
+def prepare(
+    name: str, shape: Shape, backward: bool = True, dtype: str = "float32"
+) -> tuple[Any, ...]:
     shape = jobs.fitted(name, shape)
     job, x = JOBS[name](shape), draw(shape, dtype)
     g = draw(tuple(job.ours(x).shape), dtype) if backward else None
     return job, x, g
 
 
-def compare(
-    name: str,
-    shape: Shape,
-    backward: bool = True,
-    interface: str = "default",
-    dtype: str = "float32",
-    alone: bool = False,
-) -> tuple[str, ...]:
-    """Our time, its distance from the floor, and the ratio to each peer."""
-    job, x, g = prepare(name, shape, backward, dtype)
-    layout = keras.config.image_data_format()
-    ours = bind(job.ours, x, g, interface)
-    results = ours()
-    runs = {}
-    for label, peer in () if alone else job.peers.items():
+class Result(NamedTuple):
+    ms: float
+    floors: float  # Our time over the floor's.
+    ratios: dict[
+        str, float
+    ]  # Each peer's time over ours. The first is Keras's default.
+    notes: list[str]
+
+    @property
+    def best(self) -> float:
+        return min(self.ratios.values(), default=math.nan)
+
+    def cells(self) -> tuple[str, ...]:
+        """Under the headings `COLUMNS`."""
+        fastest = min(self.ratios, key=self.ratios.__getitem__, default=None)
+        peers = [name for name in (fastest, next(iter(self.ratios), None)) if name]
+        ratios = [f"{self.ratios[name]:.2f}× {name}" for name in peers] or ["", ""]
+        return f"{self.ms:.1f}", f"{self.floors:.1f}", *ratios, "; ".join(self.notes)
+
+
+COLUMNS = "ms", "÷ floor", "Fastest peer", "First peer", "Notes"
+
+
+def _contenders(
+    job: Job, x: Any, g: Any, interface: str, compiled: bool
+) -> Iterator[tuple[str, str, Run]]:
+    """Each way to run each peer: the peer's name, the way, and the run."""
+    for name, peer in job.peers.items():
         if not isinstance(peer, Plain):
-            options = [bind(peer, x, g, interface)]
+            yield name, "", bind(peer, x, g, interface)
             if (BACKEND, interface) == ("tensorflow", "default"):
-                options += _jitted(peer, x, g)
-        elif jobs.HAS_TORCH and _meets_plain(shape, interface):
-            options = timing.bind_plain(peer, x, g, layout)
-        else:
-            continue
+                yield name, ", jitted", bind(peer, x, g, "jit")
+        # Plain PyTorch has no Keras around it, so it meets only large, direct calls.
+        elif jobs.HAS_TORCH and interface != "model" and math.prod(x.shape) > 10**5:
+            for way in ("eager", "jit")[: 1 + compiled]:
+                for run in timing.bind_plain(peer, x, g, way):
+                    yield name, ", compiled" * (way == "jit"), run
+
+
+def compare(
+    job: Job, x: Any, g: Any, interface: str = "default", compiled: bool = False
+) -> Result:
+    """Times one job, with `torch.compile` among the peers if `compiled`."""
+    ours, exact = bind(job.ours, x, g, interface), dtype_of(x) == "float32"
+    results, runs, notes = ours(), [], {}
+    for name, way, run in _contenders(job, x, g, interface, compiled):
         try:
-            theirs = options[0]()
+            theirs = run()
         except Exception as error:  # Peers lack gradients, dtypes and XLA kernels.
-            label = f"{label} fails ({type(error).__name__})"
-            runs[label] = []
+            notes[f"{name}{way} fails ({type(error).__name__})"] = None
             continue
-        # Half precision is full of ties, which peers break in ways of their own.
-        kept = 1 if dtype != "float32" else 2
-        if label not in job.unlike and not (kept == 1 and "unpool" in name):
-            tolerance = 1e-3 if dtype == "float32" else 5e-2
-            timing.check_agreement(results[:kept], theirs[:kept], tolerance)
-        runs[label] = options
+        if name in job.unlike:
+            notes[f"{name} unchecked: {job.why}"] = None
+        elif exact:
+            timing.check_agreement(results, theirs, 1e-3)
+        else:
+            notes["unchecked: halves are full of ties, which peers break otherwise"] = (
+                None
+            )
+        runs.append((name + way, run))
     passes = [
         bind(lambda a: a + 1, a, None, "default") for a in (x, g) if a is not None
     ]
-    every = [ours, lambda: [run() for run in passes], *itertools.chain(*runs.values())]
+    every = [ours, lambda: [run() for run in passes], *[run for _, run in runs]]
     # PyTorch goes last, and its threads spin on into another framework's turn.
-    spins = "PyTorch" in runs and BACKEND != "torch"
-    own, floor, *rest = medians(every, pause=0.03 * spins)
-    times = iter(rest)
-    ratios = [
-        f"{label} {min(next(times) for _ in options) / own:.2f}×" if options else label
-        for label, options in runs.items()
-    ]
-    return f"{own:.1f}", f"{own / floor:.1f}", ", ".join(ratios)
-
-
-def _jitted(peer: Any, x: Any, g: Any) -> list[timing.Run]:
-    """The peer under XLA, if XLA has its operations."""
-    run = bind(peer, x, g, "jit")
-    try:
-        run()
-    except Exception:
-        return []
-    return [run]
-
-
-def _meets_plain(shape: Shape, interface: str) -> bool:
-    """Plain PyTorch has no Keras around it, so it meets only large, direct calls."""
-    return interface != "model" and math.prod(shape) > 10**5
+    spins = BACKEND != "torch" and any("PyTorch" in name for name, _ in runs)
+    own, floor, *times = medians(every, pause=0.03 * spins)
+    ratios: dict[str, float] = {}
+    for (name, _), time in zip(runs, times, strict=True):
+        ratios[name] = min(ratios.get(name, math.inf), time / own)
+    return Result(own, own / floor, ratios, list(notes))

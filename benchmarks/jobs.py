@@ -10,7 +10,7 @@ from keras import layers, ops
 
 import keras_pooling as kp
 from benchmarks.timing import BACKEND, Plain
-from keras_pooling.geometry import channel_dim, resized, spatial
+from keras_pooling.geometry import channel_dim, resized, spatial, spatial_dims
 
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 if HAS_TORCH:
@@ -24,6 +24,7 @@ class Job(NamedTuple):
     peers: dict[str, Any]
     # Peers whose results differ by design, and are not compared.
     unlike: tuple[str, ...] = ()
+    why: str = ""
 
 
 class Apply(layers.Layer):
@@ -63,6 +64,23 @@ def as_model(function: Any, shape: tuple[int, ...]) -> keras.Model:
     return keras.Model(inputs, function(inputs))
 
 
+def _blocks(x: Any, size: int) -> tuple[Any, list[int]]:
+    """`x` cropped and reshaped to blocks, and the axes of their cells."""
+    dims = spatial_dims(len(x.shape) - 2, keras.config.image_data_format())
+    ends = [n // size * size if i in dims else None for i, n in enumerate(x.shape)]
+    split = [
+        [n // size, size] if i in dims else [n] for i, n in enumerate(x.shape[1:], 1)
+    ]
+    x = ops.reshape(x[tuple(map(slice, ends))], [-1, *sum(split, [])])
+    return x, [dim + i + 1 for i, dim in enumerate(dims)]
+
+
+def _reshaped(reduce: Any, size: int, stride: int) -> dict[str, Any]:
+    """A pool as a reshape and a reduction, which needs windows that tile."""
+    peer = Apply(lambda x: reduce(*_blocks(x, size)))
+    return {"reshape": peer} if size == stride else {}
+
+
 def round_trip(shape: tuple[int, ...], form: int, size: int = 2) -> Job:
     rank = len(shape) - 2
     pool = getattr(kp, f"MaxPooling{rank}D")(size, return_indices=form > 1)
@@ -94,19 +112,33 @@ def pooling(shape: tuple[int, ...], name: str, size: int, stride: int) -> Job:
         return getattr(functional, f"max_pool{rank}d")(x, size, stride)
 
     if name == "Max":
-        peers = {"Keras": theirs, "PyTorch": Plain(own)}
+        peers, plain = {"Keras": theirs}, own
     else:
         negated = Apply(lambda x: -theirs.call(-x))
-        peers = {"-max(-x)": negated, "PyTorch": Plain(lambda x: -own(-x))}
+        peers, plain = {"-max(-x)": negated}, lambda x: -own(-x)
+    reshape = _reshaped(getattr(ops, name.lower()), size, stride)
+    peers = {**peers, **reshape, "PyTorch": Plain(plain)}
     return Job(getattr(kp, f"{name}Pooling{rank}D")(size, stride), peers)
 
 
-def nearest(shape: tuple[int, ...]) -> Job:
+def nearest(shape: tuple[int, ...], size: int = 2) -> Job:
     rank = len(shape) - 2
-    peers = {"PyTorch": Plain(lambda x: functional.interpolate(x, scale_factor=2))}
+    dims = spatial_dims(rank, keras.config.image_data_format())
+
+    def broadcast(x: Any) -> Any:
+        sizes = list(enumerate(ops.shape(x)))
+        one, all_ = (
+            [m for i, n in sizes for m in ([n, k] if i in dims else [n])]
+            for k in (1, size)
+        )
+        x = ops.broadcast_to(ops.reshape(x, one), all_)
+        return ops.reshape(x, [n * size if i in dims else n for i, n in sizes])
+
+    plain = Plain(lambda x: functional.interpolate(x, scale_factor=size))
+    peers = {"reshape": Apply(broadcast), "PyTorch": plain}
     if rank > 1 or keras.config.image_data_format() == "channels_last":
-        peers = {"Keras": getattr(layers, f"UpSampling{rank}D")(2), **peers}
-    return Job(kp.NNUpsample(2), peers)
+        peers = {"Keras": getattr(layers, f"UpSampling{rank}D")(size), **peers}
+    return Job(kp.NNUpsample(size), peers)
 
 
 def nails(shape: tuple[int, ...]) -> Job:
@@ -148,18 +180,17 @@ def blur(shape: tuple[int, ...]) -> Job:
     return Job(kp.BlurPool(), {**peers, "PyTorch": Plain(plain)})
 
 
-def interpolation(shape: tuple[int, ...], kernel: str) -> Job:
+def interpolation(shape: tuple[int, ...], kernel: str, size: int = 2) -> Job:
     rank, peers = len(shape) - 2, {}
     if rank == 2:
-        peers["Keras"] = layers.UpSampling2D(2, interpolation=f"bi{kernel}")
+        peers["Keras"] = layers.UpSampling2D(size, interpolation=f"bi{kernel}")
     if rank == 2 or kernel == "linear":
         mode = ("", "bi", "tri")[rank - 1] + kernel
         peers["PyTorch"] = Plain(
-            lambda x: functional.interpolate(x, scale_factor=2, mode=mode)
+            lambda x: functional.interpolate(x, scale_factor=size, mode=mode)
         )
-    # PyTorch's bicubic has a = -0.75 and repeats the edge.
     unlike = ("PyTorch", "Keras")[: 1 + (BACKEND == "torch")] * (kernel == "cubic")
-    return Job(kp.FilteredUpsample(2, kernel), peers, unlike)
+    return Job(kp.FilteredUpsample(size, kernel), peers, unlike, "its a is -0.75")
 
 
 def decimation(shape: tuple[int, ...]) -> Job:
@@ -171,10 +202,12 @@ def decimation(shape: tuple[int, ...]) -> Job:
         method = "bicubic" if BACKEND == "torch" else "lanczos3"
         return ops.image.resize(x, size, method, antialias=True)
 
-    # Resizing stretches odd sizes, and PyTorch has no Lanczos kernel.
     peers = {"Keras resize": Apply(resize)} if len(shape) == 4 else {}
-    unlike = BACKEND == "torch" or any(n % 2 for n in shape[1:])
-    return Job(kp.Decimate(2), peers, tuple(peers) * unlike)
+    unlike = BACKEND == "torch" or any(
+        n % 2 for n in spatial(shape, keras.config.image_data_format())
+    )
+    why = "it has no Lanczos kernel" if BACKEND == "torch" else "it stretches odd sizes"
+    return Job(kp.Decimate(2), peers, tuple(peers) * unlike, why)
 
 
 def matching(shape: tuple[int, ...]) -> Job:
@@ -194,7 +227,8 @@ def averaging(shape: tuple[int, ...], size: int, stride: int, pad: int = 0) -> J
         return pool(x, size, stride, pad, count_include_pad=False)
 
     ours = getattr(kp, f"AveragePooling{rank}D")(size, stride, padding)
-    return Job(ours, {"Keras": theirs, "PyTorch": Plain(plain)})
+    reshape = _reshaped(ops.mean, size, 0 if pad else stride)
+    return Job(ours, {"Keras": theirs, **reshape, "PyTorch": Plain(plain)})
 
 
 def norm(shape: tuple[int, ...]) -> Job:
@@ -225,9 +259,13 @@ def resizing(shape: tuple[int, ...], scale: float, kernel: str, **method: Any) -
         peers["Keras"] = layers.Resizing(*size, name, antialias=antialias)
     if rank == 2 or not antialias:
         peers["PyTorch"] = Plain(plain)
-    # In float32, their positions can round to the next cell.
     unlike = tuple(peers) * (kernel == "nearest")
-    return Job(kp.Resize(size, kernel, **method), peers, unlike)
+    return Job(
+        kp.Resize(size, kernel, **method),
+        peers,
+        unlike,
+        "float32 can round to the next cell",
+    )
 
 
 def shuffling(shape: tuple[int, ...], to_space: bool, order: str) -> Job:
@@ -254,7 +292,7 @@ def shuffling(shape: tuple[int, ...], to_space: bool, order: str) -> Job:
     if len(shape) == 4:
         peers["PyTorch"] = Plain(lambda x: getattr(functional, f"pixel_{name}")(x, 2))
     ours = getattr(kp, f"Pixel{name.title()}")(order=order)
-    return Job(ours, peers, ("PyTorch",) * (order != "torch"))
+    return Job(ours, peers, ("PyTorch",) * (order != "torch"), "it has another order")
 
 
 def whole(shape: tuple[int, ...]) -> Job:

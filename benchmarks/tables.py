@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -12,7 +11,8 @@ import numpy as np
 
 import keras_pooling as kp
 from benchmarks import jobs
-from benchmarks.compare import Shape, compare, draw, prepare
+from benchmarks.compare import COLUMNS, Shape, compare, draw, prepare
+from benchmarks.jobs import Job
 from benchmarks.timing import BACKEND, Plain, bind, medians, seconds
 
 Rows = Iterator[tuple[Any, ...]]
@@ -33,11 +33,12 @@ def _shapes(name: str) -> list[Shape]:
 
 
 def targets(names: list[str], _: np.random.Generator) -> Rows:
-    columns = "÷ floor", "Ratios"
-    yield "Layer", "Input", "Both passes, ms", *columns, "Forward, ms", *columns
+    yield "Layer", "Input", *COLUMNS, "Forward alone: fastest peer", "First peer"
     for name in names:
         for shape in _shapes(name):
-            yield name, shape, *compare(name, shape), *compare(name, shape, False)
+            job, x, g = prepare(name, shape)
+            forward = compare(job, x, None).cells()[2:4]
+            yield name, tuple(x.shape), *compare(job, x, g).cells(), *forward
 
 
 def _random_shape(name: str, first: bool, rng: np.random.Generator) -> Shape:
@@ -52,7 +53,7 @@ def _random_shape(name: str, first: bool, rng: np.random.Generator) -> Shape:
 
 
 def grid(names: list[str], rng: np.random.Generator) -> Rows:
-    yield "Layer", "Input", "Call", "ms", "÷ floor", "Ratios"
+    yield "Layer", "Input", "Call", *COLUMNS
     interfaces = ["eager", "default", "jit", "model"]
     interfaces += ["any batch"] * (BACKEND == "tensorflow")
     for i, name in enumerate(rng.permutation(names)):
@@ -62,7 +63,7 @@ def grid(names: list[str], rng: np.random.Generator) -> Rows:
         interface, backward = interfaces[i % len(interfaces)], rng.random() < 0.7
         keras.config.set_image_data_format(layout)
         keras.config.set_dtype_policy(dtype)
-        result = compare(name, shape, backward, interface, dtype)
+        result = compare(*prepare(name, shape, backward, dtype), interface).cells()
         keras.config.set_image_data_format("channels_last")
         keras.config.set_dtype_policy("float32")
         call = f"{interface}, {'both passes' if backward else 'forward'}"
@@ -108,41 +109,20 @@ def first_call(names: list[str], _: np.random.Generator) -> Rows:
         yield name, tuple(x.shape), f"{seconds(bind(function, x, g, 'default')):.1f}"
 
 
-def _kilobytes(field: str) -> int:
-    status = Path("/proc/self/status").read_text()
-    return int(re.findall(rf"{field}:\s*(\d+)", status)[0])
-
-
-def memory(names: list[str], _: np.random.Generator) -> Rows:
-    """Linux only."""
-    yield "Layer", "Peak ÷ (input + output) at 50 MB", "At 150 MB"
-    for name in names:
-        peaks = []
-        for batch in (16, 48):
-            side = 112 if name.startswith(UPSAMPLERS) else 224
-            job, x, g = prepare(name, (batch, side, side, 16), True, "float32")
-            run = bind(job.ours, x, g, "default")
-            run()
-            Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
-            before = _kilobytes("VmRSS")
-            run()
-            cells = math.prod(x.shape) + math.prod(g.shape)
-            peaks.append(f"{(_kilobytes('VmHWM') - before) * 256 / cells:.1f}")
-        yield name, *peaks
-
-
 def channels(_: list[str], __: np.random.Generator) -> Rows:
     names = "pool + unpool, form 1", "MinPooling 2/2"
     yield "Channels, 26 MB", *[f"{name}, ÷ floor" for name in names]
     for count in range(1, 65):
         side = int(math.sqrt(800_000 / count)) // 2 * 2
         shape = 8, side, side, count
-        yield count, *[compare(name, shape, alone=True)[1] for name in names]
+        prepared = [prepare(name, shape) for name in names]
+        alone = [compare(Job(job.ours, {}), x, g) for job, x, g in prepared]
+        yield count, *[f"{result.floors:.1f}" for result in alone]
 
 
 def free_sizes(names: list[str], _: np.random.Generator) -> Rows:
     """TensorFlow graphs that know only the channel count."""
-    yield "Layer", "Input", "Both passes, ms", "÷ floor", "Ratios"
+    yield "Layer", "Input", *COLUMNS
     for name in names if BACKEND == "tensorflow" else []:
         for shape in _shapes(name) if not re.search("form [12]|15/1", name) else []:
-            yield name, shape, *compare(name, shape, interface="any size")
+            yield name, shape, *compare(*prepare(name, shape), "any size").cells()

@@ -55,8 +55,9 @@ def _torch(function: Any, x: Any, g: Any, interface: str) -> Run:
     import torch
 
     if interface == "jit":
-        torch.compiler.reset()
-        function = torch.compile(function)
+        torch._dynamo.config.recompile_limit = 1000  # Or it would stop compiling.
+        torch._dynamo.config.accumulated_recompile_limit = 10000
+        function = torch.compile(function, dynamic=False)
     x = x.detach().requires_grad_(g is not None)
 
     def step() -> Any:
@@ -105,11 +106,11 @@ def bind(function: Any, x: Any, g: Any, interface: str) -> Run:
     )
 
 
-def bind_plain(peer: Plain, x: Any, g: Any, layout: str) -> list[Run]:
+def bind_plain(peer: Plain, x: Any, g: Any, interface: str) -> list[Run]:
     """The peer in each of PyTorch's two memory layouts."""
     import torch
 
-    channels = -1 if layout == "channels_last" else 1
+    channels = -1 if keras.config.image_data_format() == "channels_last" else 1
     dtype = getattr(torch, keras.backend.standardize_dtype(x.dtype))
     device = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -122,7 +123,7 @@ def bind_plain(peer: Plain, x: Any, g: Any, layout: str) -> list[Run]:
         return a.contiguous().movedim(inner, 1)
 
     def runner(inner: int) -> Run:
-        run = _torch(peer.function, convert(x, inner), convert(g, inner), "eager")
+        run = _torch(peer.function, convert(x, inner), convert(g, inner), interface)
         return lambda: [result.movedim(1, channels) for result in run()]
 
     return [runner(1), runner(-1)]
@@ -151,9 +152,14 @@ def medians(runs: list[Run], budget: float = 1.2, pause: float = 0) -> list[floa
         spent = [seconds(run)]
         while len(spent) < 70 and (len(spent) < 3 or sum(spent[1:]) < 0.25):
             spent.append(seconds(run))
+
+    def warm(run: Run) -> float:
+        run()  # So that each meets the caches and threads as it leaves them itself.
+        return seconds(run)
+
     times: list[list[float]] = []
     deadline = time.perf_counter() + budget
     while len(times) < 5 or (time.perf_counter() < deadline and len(times) < 200):
         time.sleep(pause)
-        times.append([seconds(run) for run in runs])
+        times.append([warm(run) for run in runs])
     return list(np.median(times, axis=0) * 1000)
