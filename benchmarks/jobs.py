@@ -235,7 +235,7 @@ def norm(shape: tuple[int, ...]) -> Job:
     rank = len(shape) - 2
     peers = {
         "root of a mean": Apply(
-            lambda x: ops.sqrt(ops.average_pool(x * x, 2) * 2**rank)
+            lambda x: ops.sqrt(ops.average_pool(x * x, 2, 2) * 2**rank)
         ),
         "PyTorch": Plain(lambda x: getattr(functional, f"lp_pool{rank}d")(x, 2, 2)),
     }

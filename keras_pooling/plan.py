@@ -19,6 +19,8 @@ from keras_pooling.kernels import RADIUS
 MANY_CHANNELS = 16
 # Below this, PyTorch's channels-last resizing is slower than its other kernels.
 FEW_CHANNELS = 8
+# Below this many values in a row, PyTorch's `gather` beats its `index_select`.
+SHORT_RUN = 32
 # The most terms in one unrolled pass. Compile time grows with them.
 MAX_TERMS = 27
 # How many times longer each stage makes a large window.
@@ -54,6 +56,7 @@ class Route(enum.Enum):
     POOL_WITH_INDICES = "max pooling that gives indices too"
     NEAREST = "nearest-neighbour resizing"
     LINEAR = "linear resizing"
+    CUBIC = "PyTorch's bicubic resizing"
     RESIZE = "resizing by any named kernel"
     DEPTHWISE = "one depthwise convolution"
     MIRROR = "reflecting a tensor outwards, by less than its size"
@@ -70,6 +73,7 @@ class Target(NamedTuple):
     exported: bool = False  # Will ONNX Runtime or LiteRT run it?
     # PyTorch's way: slices are free views, and each kernel brings its derivatives.
     autograd: bool = False
+    eager: bool = False  # Does it never see a graph?
 
 
 class Style(NamedTuple):
@@ -131,11 +135,14 @@ def graph_compiles(shape: Sequence[int | None], training: bool) -> bool:
 def skips_xla(
     planner: Planner, job: Job, shape: Sequence[int | None], training: bool, cpu: Target
 ) -> bool:
-    """The exceptions to `graph_compiles`: small pools that the plain `cpu` does well.
+    """The exceptions to `graph_compiles`, which sees only the input.
 
-    XLA would save under a millisecond, which only counts in a model that predicts at
-    one size again and again.
+    One is an output of changing size. The others are small pools that the plain `cpu`
+    does well. XLA would save under a millisecond, which only counts in a model that
+    predicts at one size again and again.
     """
+    if not all(axis.static for axis in job.axes):
+        return True
     small = known(*shape) and math.prod(cast(list[int], shape)) < 2**21
     if not (small and isinstance(job, Windows)):
         return False
@@ -320,6 +327,11 @@ def winners(job: Windows, target: Target) -> Plans:
     return _ranked(_with_indices(job, target), *_reductions(job, target, at_once))
 
 
+def hands_on_indices(target: Target) -> bool:
+    """Whether a pool should find its unpooling's indices. A graph merges the two."""
+    return target.eager
+
+
 def mask_dtype(target: Target) -> str:
     """The type in which a mask is pooled. PyTorch's kernel takes only floats."""
     return "float32" if target.autograd else "bool"
@@ -357,7 +369,10 @@ def rematch(job: Windows, target: Target) -> Plans:
 def whole(job: Windows, target: Target) -> Plans:
     """Global pooling. A framework's own gradient would share it out among ties."""
     route = Route.BY_INDICES if target.autograd else Route.FOLD
-    return (Plan(route, _style(job, target), restores_nan=target.fuses),)
+    plan = Plan(route, _style(job, target), restores_nan=target.fuses)
+    legal = target.eager and "float" in job.dtype
+    kernel = plan._replace(route=Route.POOL_WITH_INDICES)
+    return _ranked((kernel, legal, True), (plan, True, True))
 
 
 def _overlap_limit(job: Windows, target: Target) -> int:
@@ -617,25 +632,30 @@ def _resize_kernels(job: Resizing, target: Target) -> list[Any]:
     )
     exact = static and all(32 * a % d == 0 and 32 * d % a == 0 for a, d in slopes if a)
     longest = MAX_RESIZED if target.exported else 2**15 if exact else MAX_ROUNDED
-    fits = all(a.length <= longest for a in axes if known(a.length)) and _resizable(job)
+    fits = all(a.length <= longest for a in axes if known(a.length))
     image = len(axes) == 2 and _style(job, target).work == "float32"
     widens = job.antialias and not (static and all(a <= d for a, d in slopes))
     linear = job.kernel == "linear" and job.boundary in _CLAMPED and not widens
-    if target.autograd:  # Its weights of zero would make NaN of infinity.
-        linear = linear and target.exported and job.align != "origin"
-    else:
-        linear = linear and image and Route.LINEAR in target.kernels
+    linear = linear and Route.LINEAR in target.kernels
+    linear = linear and (job.align != "origin" if target.autograd else image)
     named = job.kernel in RADIUS and (job.kernel != "cubic" or job.cubic_a == -0.5)
     named = named and (job.align, job.boundary) == ("centers", "normalize")
     named = named and image and Route.RESIZE in target.kernels
-    guard = "output" if job.transposed else "input"
+    cubic = job.kernel == "cubic" and image and Route.CUBIC in target.kernels
+    if job.boundary == "normalize":
+        cubic = cubic and (job.cubic_a, job.align) == (-0.5, "centers")
+        cubic = cubic and (job.antialias or all(a <= d for a, d in slopes))
+    else:
+        cubic = cubic and (job.cubic_a, job.boundary) == (-0.75, "edge")
+        cubic = cubic and job.align != "origin" and not widens
+    routes = (Route.LINEAR, linear), (Route.RESIZE, named), (Route.CUBIC, cubic)
+    plan = _kernel(Route.LINEAR, job, target, "input")
+    if target.eager and target.cpu and not fits:  # PyTorch's work in the input's type.
+        plan, fits = plan._replace(style=plan.style._replace(work="float64")), True
+    legal = sized and fits and _resizable(job)
     return [
-        (
-            _kernel(route, job, target, guard)._replace(longest=longest),
-            ok and sized and fits,
-            True,
-        )
-        for route, ok in ((Route.LINEAR, linear), (Route.RESIZE, named))
+        (plan._replace(route=r, longest=longest), ok and legal, True)
+        for r, ok in routes
     ]
 
 

@@ -1,5 +1,6 @@
 """What holds on every backend, on several devices, and in several threads."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import keras
@@ -95,6 +96,8 @@ def test_nan_and_infinity_in_large_tensors(mode, channels):
 def test_linear_filters_keep_infinity(mode, shape):
     def filters(x):
         up = [kp.ops.filtered_upsample(x, size) for size in (2, 3)]
+        for size, align in itertools.product((1, 4, 7, 10), ("centers", "corners")):
+            up.append(kp.ops.resize(x, size, align=align))
         return [*up, kp.ops.blur_pool(x), kp.ops.decimate(x, 2, "linear")]
 
     for y in run(mode, filters, np.full(shape, np.inf, "float32")):

@@ -254,6 +254,12 @@ def test_averages(routes, lengths, geometry, counts_padding, channels, layout):
         (((3, 7), (5, 1)), {"kernel": "linear", "align": "corners"}, 2, FIRST),
         (((4, 7), (5, 3)), {"kernel": "linear", "align": "origin"}, 2, LAST),
         (((9, 4), (3, 5)), {"kernel": "cubic", "antialias": True}, 2, LAST),
+        (
+            ((9, 4), (3, 5)),
+            {"kernel": "cubic", "cubic_a": -0.75, "boundary": "edge"},
+            1,
+            LAST,
+        ),
         (((9, 4), (3, 5)), {"kernel": "lanczos3"}, 1, LAST),
         (((2, 3), (3, 2), (4, 6)), {"kernel": "nearest"}, 1, FIRST),
     ],

@@ -180,6 +180,12 @@ class Backend:
         """The pass for one piece, in the form that a loop should call."""
         return function
 
+    def sum_rows(self, rows: Tensor, index: Tensor, length: Size) -> Tensor:
+        """`add_rows` to zeros, which can be quicker."""
+        return self.add_rows(
+            ops.zeros((length, rows.shape[1]), rows.dtype), index, rows
+        )
+
     def add_rows(self, x: Tensor, index: Tensor, rows: Tensor) -> Tensor:
         """`x` with each of `rows` added at its `index`. Autograd does not need it."""
         raise NotImplementedError

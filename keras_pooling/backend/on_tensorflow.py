@@ -76,6 +76,7 @@ class TensorFlow(Backend):
     minimum = staticmethod(tf.minimum)
     take = staticmethod(lambda x, index, dim: tf.gather(x, index, axis=dim))
     bitcast = staticmethod(tf.bitcast)
+    sum_rows = staticmethod(tf.math.unsorted_segment_sum)
     weigh = staticmethod(tf.math.multiply_no_nan)
 
     def target(self, x: Tensor) -> Target:

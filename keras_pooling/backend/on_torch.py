@@ -17,12 +17,15 @@ from keras_pooling.backend.base import Backend, Tensor
 from keras_pooling.geometry import Axis, Size
 from keras_pooling.jobs import Filters, Job, Line, Resizing, Shuffle, Stretch, Windows
 from keras_pooling.kernels import Filter
-from keras_pooling.plan import Plan, Planner, Route, Target
+from keras_pooling.plan import SHORT_RUN, Plan, Planner, Route, Target
 
 _KERNELS = Route.POOL_WITH_INDICES, Route.NEAREST, Route.SHUFFLE
 # `torch.compile` rewrites linear resizing with differences, which lose infinity.
 COMPILED = Target((*_KERNELS, Route.DEPTHWISE, Route.MIRROR), autograd=True)
-EAGER = Target((*COMPILED.kernels, Route.LINEAR), autograd=True)
+EAGER = Target(
+    (*COMPILED.kernels, Route.LINEAR, Route.CUBIC), autograd=True, eager=True
+)
+DEVICE = EAGER._replace(cpu=False)
 EXPORT = Target((*_KERNELS, Route.LINEAR), autograd=True, exported=True)
 
 _LINEAR = "linear", "bilinear", "trilinear"
@@ -90,19 +93,37 @@ def _depthwise(x: Tensor, filters: Sequence[Filter], sizes: Sequence[Size]) -> T
     )
 
 
-def _linear(x: Tensor, factors: Sequence[int], exact: bool) -> Tensor:
-    """Linear upsampling of a channels-first tensor."""
-    if not factors:
+def _linear(x: Tensor, axes: Sequence[Stretch], align: str, exact: bool) -> Tensor:
+    """Linear resizing of a channels-first tensor."""
+    if not axes:
         return x
-    mode = _LINEAR[len(factors) - 1]
-    y = functional.interpolate(x, scale_factor=list(map(float, factors)), mode=mode)
-    # Its first outputs weigh a cell by zero, which makes NaN of an infinity.
-    for i, factor in enumerate(factors if exact else ()):
-        edge = _linear(
-            x.detach().select(2 + i, 0), [*factors[:i], *factors[i + 1 :]], exact
-        )
-        y.detach().narrow(2 + i, 0, factor // 2).copy_(edge.unsqueeze(2 + i))
+    size, mode = [axis.outputs for axis in axes], _LINEAR[len(axes) - 1]
+    y = functional.interpolate(x, size, None, mode, align == "corners")
+    # An output on a cell weighs the next by zero, which makes NaN of an infinity.
+    for i, axis in enumerate(axes if exact else ()):
+        for cells, outputs in _on_cells(axis, align):
+            front = (slice(None),) * (2 + i)
+            part = x.detach()[(*front, cells)].movedim(2 + i, 0)
+            others = [*axes[:i], *axes[i + 1 :]]
+            resized = _linear(part.flatten(0, 1), others, align, exact)
+            resized = resized.unflatten(0, part.shape[:2]).movedim(0, 2 + i)
+            y.detach()[(*front, outputs)].copy_(resized)
     return y
+
+
+@functools.lru_cache(maxsize=1024)
+def _on_cells(axis: Stretch, align: str) -> list[tuple[slice, slice]]:
+    """Runs of cells, each with the outputs that lie on them or before the first."""
+    a, d = axis.slope(align)
+    shift = (a - d) * (align == "centers")  # Output `i` is at `(2ia + shift) / 2d`.
+    early = axis.outputs if a == 0 else max(-(shift // (2 * a)), 0)
+    runs = [(slice(1), slice(early))] * (early > 0)
+    period = d // math.gcd(a, d)
+    for i in range(early, min(early + period, axis.outputs)):
+        cell, rest = divmod(2 * i * a + shift, 2 * d)
+        if rest == 0:
+            runs.append((slice(cell, None, period * a // d), slice(i, None, period)))
+    return runs
 
 
 def _starts(axis: Axis, windows: Size, near: Tensor) -> Tensor:
@@ -161,12 +182,16 @@ class Torch(Backend):
         return (torch.amax if largest else torch.amin)(x, dims, keep)
 
     def take(self, x: Tensor, index: Any, dim: int) -> Tensor:
-        return x.index_select(dim, self.constant(index, "int64", x))
+        index = self.constant(index, "int64", x)
+        if _tracing() or x.stride(dim) >= SHORT_RUN:
+            return x.index_select(dim, index)
+        shape = *x.shape[:dim], len(index), *x.shape[dim + 1 :]
+        return x.gather(dim, index.view(-1, *[1] * (x.ndim - dim - 1)).expand(shape))
 
     def target(self, x: Tensor) -> Target:
         if torch.onnx.is_in_onnx_export():
             return EXPORT
-        return COMPILED if _tracing() else EAGER
+        return COMPILED if _tracing() else EAGER if x.is_cpu else DEVICE
 
     def plan(self, planner: Planner, job: Job, x: Tensor) -> Plan:
         if _tracing():  # Traced sizes must not stay in a cache.
@@ -286,13 +311,16 @@ class Torch(Backend):
         return _last(y, axes)
 
     def resize(self, route: Route, job: Filters | Resizing, x: Tensor) -> Tensor:
-        x = _first(x, job.axes)
-        if isinstance(job, Filters):
-            factors = [len(line.filter.phases) for line in job.axes]
-            return _last(_linear(x, factors, not self.target(x).exported), job.axes)
-        size, mode = [axis.outputs for axis in job.axes], _LINEAR[len(job.axes) - 1]
-        y = functional.interpolate(x, size, None, mode, job.align == "corners")
-        return _last(y, job.axes)
+        axes = [Stretch(a.dim, a.length, a.outputs) for a in job.axes]
+        if route is Route.CUBIC:
+            size, corners = [axis.outputs for axis in axes], job.align == "corners"
+            antialias = job.boundary == "normalize"  # Which also makes `a` -0.5.
+            y = functional.interpolate(
+                _first(x, axes), size, None, "bicubic", corners, antialias=antialias
+            )
+            return _last(y, axes)
+        exact = not self.target(x).exported
+        return _last(_linear(_first(x, axes), axes, job.align, exact), axes)
 
     def average(self, job: Windows, x: Tensor) -> Tensor:
         y = getattr(functional, f"avg_pool{len(job.axes)}d")(

@@ -19,7 +19,7 @@ from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
 from keras_pooling import plan as planning
 from keras_pooling.backend.base import Linear, Step, Tensor
-from keras_pooling.jobs import Filters, Job, Resizing
+from keras_pooling.jobs import Filters, Job, Resizing, Windows
 from keras_pooling.plan import Plan, Planner, Plans, Route, Target
 
 _KERNELS = Route.POOL, Route.LINEAR, Route.DEPTHWISE
@@ -120,41 +120,48 @@ def local(linear: Linear) -> Linear:
     return Linear(step, transpose, tuple(map(here, linear.fixed)))
 
 
+def _sized(job: Job, sizes: Iterator[Tensor]) -> Any:
+    """The reverse of `bare`."""
+    return _with_sizes(job, lambda n: next(sizes) if n is None else n)
+
+
 def _call(step: Step, plan: Plan, inputs: Sequence[Tensor]) -> Tensor:
     """Runs a step with a bare job on its sizes followed by its tensors."""
     rest: Iterator[Tensor] = iter(inputs)
-    job = _with_sizes(step.job, lambda n: next(rest) if n is None else n)
-    return step.function(plan, job, *rest)
+    return step.function(plan, _sized(step.job, rest), *rest)
 
 
 def _guarded(step: Step, plans: Plans, inputs: Sequence[Tensor]) -> Tensor:
     """The first plan's result if its guard holds, or else that of a safe plan."""
-    plan, y = plans[0], _call(step, plans[0], inputs)
+    plan, x, fine = plans[0], inputs[-1], tf.constant(True)
+    first = functools.partial(_call, step, plan, inputs)
     if plan.guard is None:
-        return y
-    x, fine = inputs[-1], tf.constant(True)
+        return first()
+    job = _sized(step.job, iter(inputs))
+    if isinstance(job, Filters | Resizing) and not all(a.static for a in job.axes):
+        fine &= tf.reduce_max([axis.length for axis in job.axes]) <= plan.longest
+        fine &= tf.reduce_max([a.outputs for a in job.axes]) <= planning.MAX_RESIZED
+    # Outside the branch, a graph can merge a pool with its gradient's.
+    y = first() if plan.guard == "output" or isinstance(job, Windows) else None
     if plan.guard != "sizes":
         total = tf.reduce_sum(tf.cast(y if plan.guard == "output" else x, tf.float32))
-        fine = tf.math.is_finite(total)
-    if isinstance(step.job, Filters | Resizing) and None in (
-        *x.shape[1:],
-        *y.shape[1:],
-    ):
-        sizes = tf.gather(
-            [tf.shape(x), tf.shape(y)], [a.dim for a in step.job.axes], axis=1
-        )
-        fine &= tf.reduce_max(sizes[int(step.job.transposed)]) <= plan.longest
-        fine &= tf.reduce_max(sizes) <= planning.MAX_RESIZED
+        fine &= tf.math.is_finite(total)
     safe = next(plan for plan in plans if plan.guard is None)
+    shapes = []
+
+    def usually() -> Tensor:
+        result = first() if y is None else y
+        shapes.append(result.shape)
+        return result
 
     def otherwise() -> Tensor:
         if tf.executing_eagerly() or not _stays_on_this_cpu():
             return _call(step, safe, inputs)
         # It seldom runs, and tracing it would delay a model's first step by half.
-        late = tf.py_function(lambda *x: _call(step, safe, x), inputs, y.dtype)
-        return tf.ensure_shape(late, y.shape)
+        late = tf.py_function(lambda *x: _call(step, safe, x), inputs, x.dtype)
+        return tf.ensure_shape(late, shapes[0])
 
-    return tf.cond(fine, lambda: y, otherwise)
+    return tf.cond(fine, usually, otherwise)
 
 
 def _traced(function: Callable[..., Tensor], specs: Specs, **options: Any) -> Any:

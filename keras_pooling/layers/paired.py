@@ -72,6 +72,8 @@ class PairedLayer(MaskedLayer):
                 # An edge that is not needed would stop users cutting out the decoder.
                 if first(inputs) is inputs or None in Pairing(node).now.input_size:
                     kwargs["pool_input"] = node.input_tensors[0]
+                if self.needs_indices and first(inputs) is inputs:
+                    node.operation.is_undone = True
         paired = pairing.now if pairing else None
         self._accept(inputs, paired)
         outer = getattr(_running, "call", _Call())

@@ -38,6 +38,9 @@ class PairedPool(NamedTuple):
         return graph.mask_of(pool_input) if note is None else note.mask
 
     def indices(self, pool_input: Tensor) -> Tensor:
+        note = None if self.from_keras else self.note(pool_input)
+        if note and note.found and note.found[0] == (self.pool, self.largest):
+            return note.found[1]
         mask = self.mask(pool_input) if self.use_mask else None
         if self.dtype and keras.backend.is_float_dtype(dtype_of(pool_input)):
             pool_input = cast(pool_input, self.dtype)
@@ -55,7 +58,7 @@ def _describe(layer: layers.Layer, shape: Shape) -> PairedPool:
     return PairedPool(
         name=layer.name,
         pool=pool,
-        largest=not ours or getattr(layer, "largest", True),
+        largest=not ours or layer.largest,
         dtype=layer.compute_dtype if casts else None,
         input_size=spatial(shape, pool.data_format),
         use_mask=ours and layer.use_mask,

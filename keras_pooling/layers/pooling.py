@@ -1,9 +1,9 @@
 """Max and min pooling layers."""
 
-from typing import Any, ClassVar, Unpack
+from typing import Any, Unpack
 
-from keras_pooling import arguments
-from keras_pooling.backend import Tensor
+from keras_pooling import arguments, plan
+from keras_pooling.backend import Tensor, backend
 from keras_pooling.geometry import POOL_ARGUMENTS, Pool
 from keras_pooling.hints import (
     DataFormat,
@@ -18,7 +18,6 @@ from keras_pooling.ops.pooling import Pooling, run_pooling
 
 class BasePooling(WindowLayer):
     _saved = (*POOL_ARGUMENTS, "return_indices")
-    largest: ClassVar[bool]
     _steady = True
 
     def __init__(
@@ -42,7 +41,10 @@ class BasePooling(WindowLayer):
         self._steady = None not in input_shape[1:]
 
     def _pool(self, pool: Pool, x: Tensor, mask: Tensor) -> Any:
-        settings = Pooling(pool, self.largest, self.return_indices, self._steady)
+        early = self.is_undone and plan.hands_on_indices(backend.target(x))
+        settings = Pooling(
+            pool, self.largest, self.return_indices or early, self._steady
+        )
         return run_pooling(settings, x, mask)
 
 

@@ -17,11 +17,14 @@ class Note(NamedTuple):
 
     size: Shape
     mask: Tensor
+    found: tuple[object, Tensor] | None = None  # Its settings, and its indices.
 
 
 class WindowLayer(MaskedLayer):
     rank: ClassVar[int]
+    largest: ClassVar[bool] = True
     return_indices = False
+    is_undone = False  # A hint that an unpooling will want its indices.
 
     def __init__(self, pool: Pool, use_mask: bool, **kwargs: Any) -> None:
         super().__init__(use_mask, **kwargs)
@@ -40,17 +43,20 @@ class WindowLayer(MaskedLayer):
     def call(self, inputs: Tensor, mask: Tensor = None) -> Any:
         x, pool = self._values(inputs), self.geometry
         pooled = self._pool(pool, x, mask if self.use_mask else None)
+        values, indices = pooled if isinstance(pooled, tuple) else (pooled, None)
 
-        def note() -> Note:
-            return Note(spatial(shape_of(x), pool.data_format), mask)
+        def note(found: tuple[object, Tensor] | None = None) -> Note:
+            return Note(spatial(shape_of(x), pool.data_format), mask, found)
 
         # The input's own mask will not do: it may be passed by hand, or deleted later.
-        if mask is not None or graph.note_of(inputs, self.name):
+        if indices is not None and not self.return_indices:
+            graph.set_note(inputs, self.name, note(((pool, self.largest), indices)))
+        elif mask is not None or graph.note_of(inputs, self.name):
             graph.set_note(inputs, self.name, note())
         if not self.return_indices:
-            return apart(pooled, inputs)
-        graph.set_note(pooled[1], self.name, note())
-        return apart(pooled[0], inputs), pooled[1]
+            return apart(values, inputs)
+        graph.set_note(indices, self.name, note())
+        return apart(values, inputs), indices
 
     def _mask(self, inputs: Tensor, mask: Tensor) -> Any:
         if mask is None:

@@ -57,7 +57,11 @@ def run_global_pooling(settings: GlobalPooling, x: Tensor, mask: Tensor) -> Tens
         best = backend.run(extreme, x, *masks)  # A graph merges it with the output.
         return Linear(pick, place, (backend.run(winners, x, best, *masks),))
 
-    if backend.plan(plan.whole, job, x).route is Route.BY_INDICES:
+    route = backend.plan(plan.whole, job, x).route
+    if route is Route.POOL_WITH_INDICES and not masks:
+        one = tuple([axis._replace(size=axis.length, outputs=1) for axis in axes])
+        y = backend.pool_with_indices(job._replace(axes=one), x, False)[0]
+    elif route is not Route.FOLD:
         y = backend.apply(derivative(x, *masks), x)
     else:
         y = backend.with_derivative(extreme, derivative, x, *masks)

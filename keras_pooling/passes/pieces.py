@@ -20,6 +20,8 @@ from keras_pooling.plan import MIN_PIECES, PIECE, Plan, Planner
 
 def count_pieces(plan: Plan, total: Size, each: Size) -> Size:
     """How many pieces of at least `each` to cut. Too few are not worth the copies."""
+    if plan.pieces == 1:
+        return 1
     count = least(total // each, plan.pieces)
     return 1 + (count - 1) * least(count // MIN_PIECES, 1)
 

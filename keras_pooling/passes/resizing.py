@@ -24,7 +24,7 @@ from keras_pooling.plan import PIECE, Plan, Route
 
 
 def resize(plan: Plan, job: Resizing, x: Tensor) -> Tensor:
-    if plan.route in (Route.LINEAR, Route.RESIZE):
+    if plan.route in (Route.LINEAR, Route.CUBIC, Route.RESIZE):
         return cast(
             backend.resize(plan.route, job, cast(x, plan.style.work)), job.dtype
         )
@@ -103,7 +103,7 @@ def _transposed_table(job: Resizing, axis: Stretch) -> Table:
 def _runs(plan: Plan, axis: Stretch) -> tuple[Size, Size, Callable[[Size], Tensor]]:
     """Cuts the outputs into runs: their count, their length, and those of each."""
     count = count_pieces(plan, axis.length // 2 + axis.outputs // 2, PIECE // 2 + 8)
-    count = least(count, axis.outputs)
+    count = count if plan.pieces == 1 else least(count, axis.outputs)
     size = (axis.outputs + count - 1) // count
     return count, size, lambda i: ops.arange(size, dtype="int32") + i * size
 
@@ -125,14 +125,23 @@ def _scattered(plan: Plan, job: Resizing, axis: Stretch, g: Tensor) -> Tensor:
     _, *others = shape_of(g := backend.swap(g, 0, axis.dim))
     g = backend.reshape(g, (axis.outputs, math.prod(others)))
 
+    def spread(weights: Tensor, dtype: str) -> Tensor:
+        return cast(weights, dtype)[..., None]
+
     def add(i: Size, y: Tensor) -> Tensor:
         read = ops.minimum(outputs(i), axis.outputs - 1)
         _, places, weights = _table(job, axis, read)
-        real = cast(read == outputs(i), plan.style.work)[None]
-        weights = (real if weights is None else weights * real)[..., None]
-        rows = ops.where(weights != 0, backend.take(g, read, 0) * weights, 0)
+        real = cast(read == outputs(i), plan.style.work)[None]  # The last run is short.
+        weights = real if weights is None else weights * real
+        rows = tables.weighted(plan.style, backend.take(g, read, 0), weights, spread)
         return backend.add_rows(y, places, rows)
 
-    y = ops.zeros((axis.length, math.prod(others)), plan.style.work)
-    y = add(0, y) if known(count) and count == 1 else ops.fori_loop(0, count, add, y)
+    if plan.pieces > 1:
+        y = ops.zeros((axis.length, math.prod(others)), plan.style.work)
+        y = ops.fori_loop(0, count, add, y)
+    else:
+        _, places, weights = _table(job, axis, outputs(0))
+        g = g if weights is None else tables.weighted(plan.style, g, weights, spread)
+        rows = backend.reshape(g, (math.prod(shape_of(places)), math.prod(others)))
+        y = backend.sum_rows(rows, backend.reshape(places, (-1,)), axis.length)
     return backend.swap(backend.reshape(y, (axis.length, *others)), 0, axis.dim)

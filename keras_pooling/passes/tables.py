@@ -92,7 +92,7 @@ def _unrolled(style: Style, table: Table, x: Tensor) -> Tensor:
         if table.weights is None:
             return y
         spread = functools.partial(along, dim=table.dim, x=y)
-        return _weighted(style, y, table.weights[t], spread)
+        return weighted(style, y, table.weights[t], spread)
 
     return functools.reduce(operator.add, map(term, range(table.places.shape[0])))
 
@@ -105,13 +105,14 @@ def _stacked(style: Style, table: Table, x: Tensor) -> Tensor:
 
     def total(terms: Tensor) -> Tensor:
         if table.weights is not None:
-            terms = _weighted(style, terms, table.weights, spread)
+            terms = weighted(style, terms, table.weights, spread)
         return backend.total(terms, 1)
 
     return across(x, table.dim, table.places, total)
 
 
-def _weighted(style: Style, x: Tensor, weights: Any, spread: Any) -> Tensor:
+def weighted(style: Style, x: Tensor, weights: Any, spread: Any) -> Tensor:
+    """`x` times `spread(weights, dtype)`, where a weight of zero cancels anything."""
     if dtype_of(weights) != "bool":
         if style.select == "weigh":
             return backend.weigh(x, spread(weights, dtype=dtype_of(x)))

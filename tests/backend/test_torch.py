@@ -94,6 +94,21 @@ def test_a_forward_pass_reads_no_value_and_sends_no_table_twice():
     assert not seen & {*reads, "tensor", "as_tensor", "new_tensor", "from_numpy"}
 
 
+def test_a_sequential_model_pools_once(monkeypatch):
+    functional, calls = needs("torch").nn.functional, []
+    pool = functional.max_pool1d
+    monkeypatch.setattr(
+        functional, "max_pool1d", lambda *a, **k: calls.append(1) or pool(*a, **k)
+    )
+    model = keras.Sequential(
+        [keras.Input((2, 1)), kp.MaxPooling1D(), kp.MaxUnpooling1D()]
+    )
+    x = tensor(single([1, 2]))
+    assert_same(model(x), single([0, 2]))
+    assert_same(model(x.neg_()), single([-1, 0]))
+    assert len(calls) == 2
+
+
 def test_indices_are_checked_once_they_have_been_changed():
     x = single([1, 2, 3, 4, 5])
     values, indices = kp.ops.max_pool(x, 2, 2, "same", return_indices=True)
