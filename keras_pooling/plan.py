@@ -689,14 +689,14 @@ def shuffle(job: Shuffle, target: Target) -> Plans:
     """Pixel shuffling, or its reverse."""
     style, each = _style(job, target), tuple(range(len(job.axes)))
     sizes = [axis.size for axis in job.axes]
-    square = len(sizes) == 2 and sizes[0] == sizes[1] > 1 and job.channels is not None
+    square = len(sizes) == 2 and sizes[0] == sizes[1] > 1
     legal = Route.SHUFFLE in target.kernels and square and "float" in job.dtype
-    legal = legal and (job.order == "torch" or not target.autograd)
+    channels = (job.channels or 0) // (1 if job.transposed else math.prod(sizes))
+    legal = legal and ((job.order == "torch") == target.autograd or channels == 1)
     # LiteRT transposes at most six axes. The cells that vary fastest must move first.
     order = each[:: -1 if (job.order == "torch") != job.transposed else 1]
     # XLA loops over the last axis, which should not be short. But it gives a
     # transposition of few axes to a slower library.
-    channels = (job.channels or 0) // (1 if job.transposed else math.prod(sizes))
     merges = not target.fuses or (job.order != "torch" and channels < MANY_CHANNELS)
     groups = tuple([(i,) for i in order])
     apart = Plan(Route.TRANSPOSE, style, groups=groups, merges=merges)

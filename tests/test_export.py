@@ -49,11 +49,13 @@ ORDER = "torch" if BACKEND == "torch" else "tensorflow"
 formats = pytest.mark.parametrize("export", FORMATS)
 
 
-def check(exported, model, inputs):
+def check(exported, model, inputs, tolerance=1e-5):
     expected = array(model(inputs))
     for i, (y, wanted) in enumerate(zip(exported(inputs), expected, strict=True)):
         assert (y.shape, y.dtype) == (wanted.shape, wanted.dtype), i
-        np.testing.assert_allclose(y * 1.0, wanted * 1.0, 1e-5, 1e-5, err_msg=str(i))
+        np.testing.assert_allclose(
+            y * 1.0, wanted * 1.0, tolerance, tolerance, err_msg=str(i)
+        )
 
 
 @formats
@@ -82,6 +84,23 @@ def test_bytes_infinities_and_nan(export, dtype, tmp_path):
     check(export(model, tmp_path), model, [x])
 
 
+@formats
+def test_a_size_that_float32_rounds_down(export, tmp_path):
+    inputs, x = keras.Input((56, 23, 1)), noise(2, 56, 23, 1)
+    y = kp.Resize((95, 7))(inputs)
+    model = keras.Model([inputs], [y, kp.MatchSize()([inputs, y]), kp.BlurPool()(y)])
+    model([x])
+    check(export(model, tmp_path), model, [x], 1e-4)
+    if export is onnx and BACKEND == "tensorflow":
+        graph = needs("onnx").load(tmp_path / "model.onnx").graph
+        (node,) = [node for node in graph.node if node.op_type == "Resize"]
+        assert len(node.input) == 4  # It has sizes, not scales.
+    elif export is litert:
+        names = operators(export, model, tmp_path)
+        assert "RESIZE_BILINEAR" in names
+        assert "CAST" not in names
+
+
 def operators(export, model, folder):
     """The names of the operators in an exported file, apart from layout changes."""
     export(model, folder)
@@ -101,16 +120,19 @@ def operators(export, model, folder):
 def test_files_hold_the_runtimes_own_operators(export, batch, tmp_path):
     stack = [kp.MaxPooling2D(), kp.MinPooling2D(3, 2), kp.FilteredUpsample()]
     stack += [kp.AveragePooling2D(), kp.Resize((4, 5), align="corners")]
-    stack += [kp.PixelShuffle(order=ORDER), kp.PixelUnshuffle(order=ORDER)]
+    stack += [kp.PixelShuffle(order=ORDER)]
+    if BACKEND == "tensorflow":  # PyTorch's exporter writes its own as reshapes.
+        stack += [kp.PixelUnshuffle(order=ORDER)]
     model = keras.Sequential([keras.Input((16, 16, 8), batch), *stack])
     model(noise(2, 16, 16, 8))
     expected = {
         onnx: "MaxPool Neg MaxPool Neg Resize AveragePool Resize DepthToSpace "
-        + ("SpaceToDepth" if BACKEND == "tensorflow" else "Reshape Reshape"),
+        + "SpaceToDepth" * (BACKEND == "tensorflow"),
         litert: "MAX_POOL_2D NEG MAX_POOL_2D NEG RESIZE_BILINEAR AVERAGE_POOL_2D "
         "RESIZE_BILINEAR DEPTH_TO_SPACE SPACE_TO_DEPTH",
     }[export].split()
     names = operators(export, model, tmp_path)
     # The rest works out sizes, or crops to them.
     sizes = {"Shape", "Slice", "Concat", "Gather", "Unsqueeze", "Cast", "Add", "Div"}
+    sizes |= {"Mul", "Sub"} if BACKEND == "torch" else set()
     assert [name for name in names if name not in sizes] == expected

@@ -60,6 +60,11 @@ def _as_image(
     return y
 
 
+def _rounds_down(axis: Line | Stretch) -> bool:
+    """tf2onnx writes a constant size as a float32 scale, which can be a cell short."""
+    return axis.static and float(np.float32(axis.scale)) * axis.length < axis.outputs
+
+
 def _window(axes: Sequence[Axis], padding: str) -> dict[str, Any]:
     """The arguments of a pooling kernel, for one or two axes."""
     return {
@@ -261,19 +266,8 @@ class TensorFlow(Backend):
         return self.pool(job, x, adds=True)
 
     def shuffle(self, job: Shuffle, x: Tensor) -> Tensor:
-        size, channels = job.axes[0].size, x.shape[-1 if job.axes[0].dim == 1 else 1]
-
-        def reordered(x: Tensor, rows: int) -> Tensor:
-            order = np.arange(x.shape[-1]).reshape(rows, -1).T.ravel()
-            same = job.order == "tensorflow" or rows in (1, len(order))
-            return x if same else self.take(x, order.astype("int32"), 3)
-
-        def shuffle(x: Tensor) -> Tensor:
-            if job.transposed:
-                return reordered(tf.nn.space_to_depth(x, size), size**2)
-            return tf.nn.depth_to_space(reordered(x, channels // size**2), size)
-
-        return _as_image(shuffle, job.axes, x)
+        move = tf.nn.space_to_depth if job.transposed else tf.nn.depth_to_space
+        return _as_image(lambda x: move(x, job.axes[0].size), job.axes, x)
 
     def pool_gradient(self, job: Windows, g: Tensor, x: Tensor) -> Tensor:
         def gradient(g: Tensor, x: Tensor) -> Tensor:
@@ -310,7 +304,13 @@ class TensorFlow(Backend):
                 like = tf.raw_ops.Empty(shape=shape, dtype=x.dtype, init=fill)
                 return back(grads=x, original_image=like, **settings)
             size = [line.outputs for line in job.axes]
-            return forward(images=x, size=size, **settings)
+            if tf.executing_eagerly() or not any(map(_rounds_down, job.axes)):
+                return forward(images=x, size=size, **settings)
+            # LiteRT's converter folds this zero, and tf2onnx does not.
+            zero = tf.cast(tf.reduce_sum(x[:1, :1, :1, :1]), tf.int32) * 0
+            y = forward(images=x, size=size + zero, **settings)
+            y.set_shape([x.shape[0], *[n if known(n) else None for n in size], None])
+            return y
 
         return _as_image(resize, job.axes, x)
 
