@@ -19,7 +19,7 @@ LIMITS = {
     "factor": 2**16,
     "filter_size": 2**10,
 }
-RANGES = {"scale": (2**-16, 2**16), "p": (2**-4, 2**4), "cubic_a": (-2, 0)}
+RANGES = {"scale": (2**-16, 2**16), "p": (2**-7, 2**7), "cubic_a": (-2, 0)}
 
 Padding = str | tuple[tuple[int, int], ...]
 

@@ -65,7 +65,7 @@ def load_npz(
         )
     stored = list(images.values())
     alike = stored[0].dtype == stored[1].dtype and stored[0].dtype.kind != "f"
-    scales = [_full_scale(stored if alike else [x]) for x in stored]
+    scales = [_full_scale(stored)] * 2 if alike else [_full_scale([x]) for x in stored]
     # Floats on two scales are a mistake, or else one set is very dark.
     if scales[0] != scales[1] and (
         None in scales or all(x.dtype.kind == "f" for x in stored)

@@ -10,10 +10,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, cast
 
-from keras_pooling.arguments import LIMITS
 from keras_pooling.geometry import Axis, Size, known
 from keras_pooling.jobs import Blocks, Filters, Job, Resizing, Shuffle, Sums, Windows
-from keras_pooling.kernels import RADIUS
+from keras_pooling.kernels import EXTENDED, RADIUS
 
 # From here on, one cell's channels fill vector instructions.
 MANY_CHANNELS = 16
@@ -560,6 +559,8 @@ def filters(job: Filters, target: Target) -> Plans:
         convolve = convolve._replace(style=style._replace(pieces=1))
     # A table may read each input several times, but not once for each of many taps.
     long = any(fir.width > max(MAX_TERMS, 8 * fir.step) for fir in firs)
+    # To transpose such a boundary, it would also go through the taps one by one.
+    long = long or (job.boundary in EXTENDED and max(widths) > MAX_TERMS)
     return _ranked(
         *kernels,
         (plan, legal, math.prod(widths) <= 9),
@@ -580,7 +581,8 @@ def sums(job: Sums, target: Target) -> Plans:
     windows, each = Windows(*job[:3]), tuple(range(len(axes)))
     # XLA's own gradient visits a whole window for each cell, whatever the overlap.
     automatic = not target.fuses or max(a.overlap for a in axes) > MAX_TERMS
-    apart = _is_dense(windows) and not target.exported
+    dilated = any(axis.dilation > 1 for axis in axes)
+    apart = dilated or (_is_dense(windows) and not target.exported)
     groups = tuple([(i,) for i in each]) if apart else (each,)
     pool = Plan(Route.POOL, style, automatic=automatic, groups=groups)
     pads = windows.padding != "other"
@@ -589,11 +591,11 @@ def sums(job: Sums, target: Target) -> Plans:
             a.static and a.after <= a.before <= a.size // 2 and a.size <= a.length
             for a in axes
         )
-    legal = all(axis.dilation == 1 or axis.size == 1 for axis in axes)
-    wanted = not target.fuses or max(axis.size for axis in axes) > MAX_TERMS
+    large = max(axis.size for axis in axes) > MAX_TERMS
+    wanted = large or not (target.fuses or dilated)
     return _ranked(
-        (pool, legal and pads, wanted),
-        (pool._replace(route=Route.PAD), legal, wanted),
+        (pool, pads and not dilated, wanted),
+        (pool._replace(route=Route.PAD), True, wanted),
         *_tables(job, target, [axis.size for axis in axes], False),
     )
 
@@ -608,18 +610,16 @@ def whole_factors(job: Resizing) -> tuple[bool, tuple[int, ...]]:
     keys = job.kernel != "cubic" or job.cubic_a == -0.5
     if not (job.align in aligns and keys and all(known(*s) for s in slopes)):
         return False, ()
-    most = LIMITS["filter_size"] // 4  # Three of them make no more than 2**24 cells.
-    if all(d % a == 0 and d // a <= most for a, d in slopes):
+    # Three factors of 2**8 make the largest block.
+    if all(d % a == 0 and d // a <= 2**8 for a, d in slopes):
         return True, tuple([d // a for a, d in slopes])
-    fits = all(axis.static and axis.length % axis.outputs == 0 for axis in job.axes)
-    fits = fits and all(a % d == 0 and a // d <= most for a, d in slopes)
-    if fits and job.antialias and job.kernel != "nearest":
-        factors = tuple([a // d for a, d in slopes])
-        if all(
-            a.outputs * f == a.length for a, f in zip(job.axes, factors, strict=True)
-        ):
-            return False, factors
-    return False, ()
+    factors = tuple([a // d for a, d in slopes])
+    divides = all(
+        axis.static and axis.outputs * (a // d) == axis.length and a % d == 0
+        for axis, (a, d) in zip(job.axes, slopes, strict=True)
+    )
+    shrinks = job.antialias and job.kernel != "nearest" and max(factors) <= 2**8
+    return False, factors if divides and shrinks else ()
 
 
 def _resize_kernels(job: Resizing, target: Target) -> list[Any]:
@@ -650,7 +650,7 @@ def _resize_kernels(job: Resizing, target: Target) -> list[Any]:
         cubic = cubic and job.align != "origin" and not widens
     routes = (Route.LINEAR, linear), (Route.RESIZE, named), (Route.CUBIC, cubic)
     plan = _kernel(Route.LINEAR, job, target, "input")
-    if target.eager and target.cpu and not fits:  # PyTorch's work in the input's type.
+    if target.eager and target.cpu and not fits:  # Its positions have the input's type.
         plan, fits = plan._replace(style=plan.style._replace(work="float64")), True
     legal = sized and fits and _resizable(job)
     return [

@@ -92,7 +92,7 @@ def test_pooling(mode, size, stride, padding, dilation, layout):
         assert_same(y, to_layout(wanted, layout))
 
 
-DILATED = {**window(1, 2, 3, ((2, 2),)), "dilation_rate": (2,)}
+DILATED = window(1, 2, 3, ((2, 2),), dilation=2)
 LINEAR = {
     "mean": (
         lambda x, _: kp.ops.average_pool(x, 2, 3, 2, dilation_rate=2),

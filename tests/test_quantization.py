@@ -70,9 +70,9 @@ def every_layer(x):
         named("LpPooling")()(x),
         kp.Resize()(values, like=x),
         kp.Resize(None, "cubic", scale=1.4)(x),
-        kp.BlurPool()(x),
+        kp.BlurPool()(x / 2),  # Or ties in `x` could go to either cell. See below.
         kp.Decimate()(x),
-        kp.Decimate(2, np.hanning(41), "reflect")(x),
+        kp.Decimate(2, np.hanning(41), "reflect")(x / 2),
         kp.FilteredUpsample()(x),
         kp.FilteredUpsample(3, "cubic")(x),
     ]
@@ -98,6 +98,7 @@ def test_every_layer(size, known, tmp_path):
 def test_an_input_that_is_also_concatenated(tmp_path):
     """Then the converter reads it as floats in places, and as int8 in others."""
     x, inputs = levels(8, 40, 2), keras.Input((40, 2))
+    x[:, ::2][x[:, ::2] == x[:, 1::2]] /= -2
     unpooled = kp.MaxUnpooling1D()(kp.MaxPooling1D()(inputs))
     others = kp.BlurPool()(inputs), layers.AveragePooling1D(3, 2, "same")(inputs)
     model = keras.Model(inputs, [layers.Concatenate()([inputs, unpooled]), *others])

@@ -206,8 +206,8 @@ def test_filters(routes, lengths, up, kernel, boundary, channels, layout):
     check_linear(routes, function, matrices, channels, layout)
 
 
-def window(rank, size, stride, padding, ceil_mode=False):
-    sizes = {"pool_size": size, "strides": stride, "dilation_rate": 1}
+def window(rank, size, stride, padding, ceil_mode=False, dilation=1):
+    sizes = {"pool_size": size, "strides": stride, "dilation_rate": dilation}
     each = {name: (n,) * rank for name, n in sizes.items()}
     return {**each, "padding": padding, "ceil_mode": ceil_mode}
 
@@ -235,6 +235,7 @@ def test_masks_and_global_pools(routes):
     [
         ((5, 4), (2, 2, "valid"), False, 16, LAST),
         ((5, 6), (3, 2, ((1, 1),) * 2, True), True, 2, LAST),
+        ((9, 7), (3, 2, ((3, 1), (0, 0)), True, 2), False, 2, LAST),
         ((9,), (4, 1, ((2, 1),)), False, 2, FIRST),
         ((4, 3, 5), (4, 1, "same"), True, 1, FIRST),
     ],

@@ -31,9 +31,10 @@ kp.models.cifar10_cnn(downsample="mean")
 
 
 @only("tensorflow")
-def test_mypy_refuses_each_mistake_and_nothing_else(monkeypatch):
+def test_mypy_refuses_each_mistake_and_nothing_else(monkeypatch, tmp_path):
     monkeypatch.chdir(ROOT)
-    report, *_ = needs("mypy.api").run(["-c", RIGHT + WRONG])
-    lines = {int(n) for n in re.findall(r"<string>:(\d+): error", report)}
+    (tmp_path / "user.py").write_text(RIGHT + WRONG)
+    report, *_ = needs("mypy.api").run([str(tmp_path / "user.py")])
+    lines = {int(n) for n in re.findall(r"user\.py:(\d+): error", report)}
     first = RIGHT.count("\n") + 1
     assert lines == set(range(first, first + WRONG.count("\n"))), report

@@ -83,7 +83,8 @@ def round_trip(x, size=2, stride=None):
 
 
 def family(x):
-    """The linear layers that `chain` leaves out."""
+    """The layers that `chain` leaves out."""
+    x = kp.ops.lp_pool(x + 1, 2, 1, "same") / 2
     x = kp.ops.average_pool(kp.ops.resize(x, (15, 12), align="corners"), 3, 2, 1)
     x = kp.ops.pixel_shuffle(kp.ops.pixel_unshuffle(x), order="tensorflow")
     return kp.ops.resize(x, None, "cubic", scale=0.7, antialias=True)

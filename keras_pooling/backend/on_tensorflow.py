@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import record
+from tensorflow.python.eager import forwardprop_util, record
 
 from keras_pooling.backend import tensorflow_graphs as graphs
 from keras_pooling.backend.base import Backend, Function, Linear, Step, Tensor
@@ -128,7 +128,12 @@ class TensorFlow(Backend):
             run = tf.function(back, autograph=False, jit_compile=training)
             return [run(g, *tensors), *[None] * (len(tensors) - 1)]
 
-        if not graphs.compiles_here(tensors[0], training := _training()):
+        # Forward mode would find no tangent through the compiled gradient.
+        forward, training = (
+            forwardprop_util.pack_tangents(tensors).tangents,
+            _training(),
+        )
+        if forward or not graphs.compiles_here(tensors[0], training):
             return function(*tensors)
         y = self.run(step, *tensors)
         shape = y.shape

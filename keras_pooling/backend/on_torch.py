@@ -122,7 +122,10 @@ def _on_cells(axis: Stretch, align: str) -> list[tuple[slice, slice]]:
     for i in range(early, min(early + period, axis.outputs)):
         cell, rest = divmod(2 * i * a + shift, 2 * d)
         if rest == 0:
-            runs.append((slice(cell, None, period * a // d), slice(i, None, period)))
+            step, count = period * a // d, len(range(i, axis.outputs, period))
+            runs.append(
+                (slice(cell, cell + step * count, step), slice(i, None, period))
+            )
     return runs
 
 

@@ -1,6 +1,7 @@
 """The sum or the mean of each window, and the transpose of either."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,7 @@ from keras_pooling.passes.tensors import (
     dtype_of,
     fitted,
     shape_of,
+    with_sizes,
 )
 from keras_pooling.passes.unrolled import window_at
 from keras_pooling.plan import Plan, Route
@@ -121,6 +123,9 @@ def _by_kernel(plan: Plan, job: Sums, x: Tensor) -> Tensor:
         for old, new in zip(job.axes, axes, strict=True):
             x = fitted(x, old.dim, old.length, old.before, new.length)
     for group in plan.groups:
+        if axes[group[0]].dilation > 1:
+            x = _dilated(axes[group[0]], x)
+            continue
         shape = shape_of(x)
         part = [
             axis if i in group else Axis.identity(axis.dim, shape[axis.dim])
@@ -131,3 +136,19 @@ def _by_kernel(plan: Plan, job: Sums, x: Tensor) -> Tensor:
         return x
     factor = counts(axes, None, x) / (counts(job.axes, job.ends, x) if job.mean else 1)
     return x if isinstance(factor, float) and factor == 1 else x * factor
+
+
+def _dilated(axis: Axis, x: Tensor) -> Tensor:
+    """The means along one unpadded axis. In rows of `dilation`, a window is dense."""
+    shape, dim, dilation = shape_of(x), axis.dim, axis.dilation
+    rows = (axis.length + dilation - 1) // dilation
+    outer, inner = math.prod(shape[:dim]), math.prod(shape[dim + 1 :])
+    x = fitted(x, dim, axis.length, 0, rows * dilation)
+    x = backend.reshape(x, (outer, rows, dilation * inner, 1))
+    dense = Axis.identity(1, rows)._replace(
+        size=axis.size, outputs=rows - axis.size + 1
+    )
+    plane = dense, Axis.identity(2, dilation * inner)
+    x = backend.average(Windows(plane, 1, dtype_of(x)), x)
+    x = backend.reshape(x, with_sizes(shape, dim, [dense.outputs * dilation]))
+    return backend.take(x, _starts(axis), dim)

@@ -114,6 +114,21 @@ def test_predict_and_fit_keep_the_rules_at_free_sizes():
         assert np.isnan(model.train_on_batch(x, array(model(x * 0 + 1)) > 0))
 
 
+def test_fit_resizes_on_both_sides_of_the_kernels_limit():
+    inputs = keras.Input((None, None, 1))
+    gain = keras.layers.Dense(1, use_bias=False, kernel_initializer="ones")
+    model = keras.Model(
+        inputs,
+        kp.Resize(align="corners")(kp.AveragePooling2D()(gain(inputs)), like=inputs),
+    )
+    model.compile(keras.optimizers.SGD(0.25), "mse")
+    for width in (6, 8, 10, 4 * plan.MAX_ROUNDED):
+        x = np.ones((1, 4, width, 1), "float32")
+        model.set_weights([np.ones((1, 1))])
+        model.train_on_batch(x, 0 * x)
+        assert_close(model.predict_on_batch(x), x / 2)
+
+
 def test_a_data_pipeline_keeps_the_rules():
     (y,) = tf.data.Dataset.from_tensors(ODD).map(kp.MaxPooling2D())
     assert_same(y, ODD_POOLED)
@@ -197,7 +212,8 @@ def has_gpu_kernel(operation):
             in rule.allowed_values.list.type
             for rule in kernel.constraint
         )
-        data = {operation.op_def.input_arg[0].name, operation.op_def.output_arg[0].name}
+        source = operation.op_def.input_arg[operation.type == "AvgPoolGrad"]
+        data = {source.name, operation.op_def.output_arg[0].name}
         if (
             kernel.device_type in ("GPU", "DEFAULT")
             and fits

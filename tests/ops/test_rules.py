@@ -50,6 +50,7 @@ def test_integers_stay_exact(dtype, mode):
 
     def everything(x):
         results = [kp.ops.nn_upsample(x), kp.ops.bed_of_nails(x)]
+        results += [kp.ops.resize(x, 8, "nearest"), kp.ops.pixel_shuffle(x)]
         for window in windows:
             values, indices = kp.ops.min_pool(x, return_indices=True, **window)
             results += [values, kp.ops.max_unpool(values, indices, like=x, **window)]
@@ -57,7 +58,7 @@ def test_integers_stay_exact(dtype, mode):
 
     nails = np.zeros((1, 80, 2), dtype)
     nails[:, ::2] = x
-    expected = [x.repeat(2, 1), nails]
+    expected = [x.repeat(2, 1), nails, x[:, 2::5], x.reshape(1, 80, 1)]
     for window in windows:
         values, indices = reference.pool(x, False, **window)
         expected += [values, reference.unpool(values, indices, (40,), **window)]
