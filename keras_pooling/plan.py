@@ -580,7 +580,10 @@ def sums(job: Sums, target: Target) -> Plans:
         return plans if job.mean or len(plans[0].groups) > 1 else tuple(loose)
     windows, each = Windows(*job[:3]), tuple(range(len(axes)))
     # XLA's own gradient visits a whole window for each cell, whatever the overlap.
-    automatic = not target.fuses or max(a.overlap for a in axes) > MAX_TERMS
+    overlap = max(axis.overlap for axis in axes)
+    automatic = not target.fuses or overlap > MAX_TERMS
+    if style.pieces > 1 and not target.autograd:  # TensorFlow's takes ten copies.
+        automatic = overlap > 2**8
     dilated = any(axis.dilation > 1 for axis in axes)
     apart = dilated or (_is_dense(windows) and not target.exported)
     groups = tuple([(i,) for i in each]) if apart else (each,)
