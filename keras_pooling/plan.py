@@ -653,7 +653,13 @@ def _resize_kernels(job: Resizing, target: Target) -> list[Any]:
         cubic = cubic and job.align != "origin" and not widens
     routes = (Route.LINEAR, linear), (Route.RESIZE, named), (Route.CUBIC, cubic)
     plan = _kernel(Route.LINEAR, job, target, "input")
-    if target.eager and target.cpu and not fits:  # Its positions have the input's type.
+    # On float64, PyTorch rounds only the positions that are very near a cell.
+    if (
+        target.eager
+        and target.cpu
+        and not fits
+        and max(a.length for a in axes) <= 2**10
+    ):
         plan, fits = plan._replace(style=plan.style._replace(work="float64")), True
     legal = sized and fits and _resizable(job)
     return [

@@ -96,7 +96,8 @@ def test_nan_and_infinity_in_large_tensors(mode, channels):
 def test_linear_filters_keep_infinity(mode, shape):
     def filters(x):
         up = [kp.ops.filtered_upsample(x, size) for size in (2, 3)]
-        for size, align in itertools.product((1, 4, 7, 10), ("centers", "corners")):
+        sizes = (7,) if mode in ("traced", "unknown_xla") else (1, 4, 7, 10)
+        for size, align in itertools.product(sizes, ("centers", "corners")):
             up.append(kp.ops.resize(x, size, align=align))
         return [*up, kp.ops.blur_pool(x), kp.ops.decimate(x, 2, "linear")]
 

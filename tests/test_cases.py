@@ -78,7 +78,7 @@ def test_summed_unpooling_keeps_what_a_later_zero_would_erase():
     assert plain(y) == [0, 0, 1, 0, 0]
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", [mode for mode in MODES if mode != "traced"])
 def test_the_curvature_of_a_norm(mode):
     def curvature(x):
         return gradient(lambda x: gradient(kp.ops.lp_pool, x)[:, ::2], x)

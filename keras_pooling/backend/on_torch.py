@@ -181,6 +181,9 @@ class Torch(Backend):
     swap = staticmethod(torch.transpose)
     transpose = staticmethod(torch.permute)
 
+    def least(self, a: Size, b: Size) -> Size:
+        return torch.minimum(torch.as_tensor(a), torch.as_tensor(b))
+
     def best(self, largest: bool, x: Tensor, dims: Any, keep: bool = False) -> Tensor:
         return (torch.amax if largest else torch.amin)(x, dims, keep)
 

@@ -106,9 +106,8 @@ class ICNR(keras.initializers.Initializer):
                 f"the cells of `size`. Received: shape {tuple(shape)}, size={self.size}"
             )
         kernel = self.initializer((*others, filters // cells), dtype=dtype)
-        if self.order == "torch":
-            return ops.repeat(kernel, cells, -1)
-        return ops.concatenate([kernel] * cells, -1)
+        wide = ops.stack([kernel] * cells, -1 if self.order == "torch" else -2)
+        return ops.reshape(wide, shape)
 
     def get_config(self) -> dict[str, Any]:
         initializer = keras.initializers.serialize(self.initializer)

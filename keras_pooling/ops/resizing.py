@@ -37,7 +37,7 @@ from keras_pooling.ops.inputs import as_floats, as_tensor, described
 from keras_pooling.ops.upsampling import Upsampling, run_upsampling
 from keras_pooling.passes import resizing
 from keras_pooling.passes.pieces import linear_map
-from keras_pooling.passes.tensors import shape_of
+from keras_pooling.passes.tensors import cast, dtype_of, shape_of
 
 
 class Resampling(NamedTuple):
@@ -128,11 +128,13 @@ def _scaled(dim: int, shape: Shape, scale: float) -> Stretch:
     # if it is close enough under a power of two.
     if (deficit := 1 - Fraction(scale) / ratio) > Fraction(1, 2**54):
         ends = 2 ** np.arange(31, dtype="int32")
-        starts = np.array([int(end) // (deficit * 2**54) for end in ends], "int32")
+        starts = np.array(
+            [int(end) // min(deficit * 2**54, 2) for end in ends], "int32"
+        )
         falls = (
             ops.greater(outputs, starts) & ops.less_equal(outputs, ends) & (rest == 0)
         )
-        outputs = outputs - ops.max(ops.cast(falls, "int32"))
+        outputs = outputs - backend.total(cast(falls, dtype_of(outputs)), 0)
     return Stretch(dim, length, outputs, (down, up))
 
 

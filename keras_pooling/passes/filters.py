@@ -56,14 +56,14 @@ def _convolve(plan: Plan, job: Filters, x: Tensor) -> Tensor:
 
 def _gains(line: Line, x: Tensor) -> Any:
     """`_gain` of every output. Only those near an end need working out."""
-    xp, count = _arrays(line), line.outputs
-    if xp is np:
+    count = line.outputs
+    if _arrays(line) is np:
         return _gain(line, _range(line, count), x)
     front = least(line.margin * len(line.filter.phases), count)
     back = least(front, count - front)
     first = _gain(line, _range(line, front), x)
     last = _gain(line, _range(line, back) + (count - back), x)
-    ones = xp.ones((count - front - back,), dtype_of(first))
+    ones = cast(_range(line, count - front - back) >= 0, dtype_of(first))
     return backend.concatenate([first, ones, last], 0)
 
 

@@ -5,6 +5,7 @@ long axis.
 """
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -85,7 +86,7 @@ def _table(job: Resizing, axis: Stretch, outputs: Any = None) -> Table:
     if job.antialias and known(a, d):
         reach, width = max(-(-reach * a // d), reach), max(a / d, 1)
     elif job.antialias:
-        reach = reach * ops.maximum((a + d - 1) // d, 1)
+        reach = reach * (operator.floordiv(*axis.slope(job.align)) + 1)
         width = ops.maximum(real(a) / real(d), 1)
     taps = xp.arange(2 * reach, dtype="int32")[:, None] + 1 - reach
     distance = xp.abs(real(taps) - fraction) / width
