@@ -126,11 +126,10 @@ def _scaled(dim: int, shape: Shape, scale: float) -> Stretch:
     outputs, rest = resizing.divided(length, up, 0, down)
     # LiteRT has no float64, in which 90 * 0.7 is below 63. That befalls a whole number
     # if it is close enough under a power of two.
-    if (deficit := 1 - Fraction(scale) / ratio) > Fraction(1, 2**54):
+    excess = min((1 - Fraction(scale) / ratio) * 2**54, Fraction(2))
+    if excess > 1:
         ends = 2 ** np.arange(31, dtype="int32")
-        starts = np.array(
-            [int(end) // min(deficit * 2**54, 2) for end in ends], "int32"
-        )
+        starts = np.array([int(end) // excess for end in ends], "int32")
         falls = (
             ops.greater(outputs, starts) & ops.less_equal(outputs, ends) & (rest == 0)
         )
