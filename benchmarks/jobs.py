@@ -10,7 +10,7 @@ from keras import layers, ops
 
 import keras_pooling as kp
 from benchmarks.timing import BACKEND, Plain
-from keras_pooling.geometry import channel_dim, resized, spatial, spatial_dims
+from keras_pooling.shapes import channel_dim, resized, spatial, spatial_dims
 
 HAS_TORCH = importlib.util.find_spec("torch") is not None
 if HAS_TORCH:

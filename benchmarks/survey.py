@@ -62,7 +62,7 @@ def _shape(name: str, growth: float, row: int, rng: np.random.Generator) -> Shap
 
 def _summary(name: str, results: list[Result]) -> tuple[str, ...]:
     best = [result.best for result in results]
-    first = [next(iter(result.ratios.values())) for result in results]
+    first = [next(iter(result.ratios.values()), math.nan) for result in results]
     floors = [result.floors for result in results]
     return (
         f"**{name}**",
@@ -70,7 +70,10 @@ def _summary(name: str, results: list[Result]) -> tuple[str, ...]:
         "",
         "",
         f"{np.median(floors):.1f}, {max(floors):.1f}",
-        *[f"{np.median(ratios):.2f}×, {min(ratios):.2f}×" for ratios in (best, first)],
+        *[
+            f"{np.nanmedian(ratios):.2f}×, {np.nanmin(ratios):.2f}×"
+            for ratios in (best, first)
+        ],
         "",
     )
 

@@ -3,13 +3,14 @@
 import argparse
 import io
 import sys
-from typing import Any, cast
+from typing import cast
 
 import keras
 import numpy as np
 
 import keras_pooling as kp
 from keras_pooling import datasets
+from keras_pooling.hints import Tensor
 
 _CLASSIFIERS = ("vgg16", "cifar10_cnn")
 _ENCODER_DECODERS = ("segnet", "unet", "fcn")
@@ -19,7 +20,7 @@ def _heading(text: str) -> None:
     print(f"\n{text}\n{'=' * len(text)}")
 
 
-def _show(**maps: Any) -> None:
+def _show(**maps: Tensor) -> None:
     """Prints single-channel maps side by side."""
     columns = []
     for title, x in maps.items():
@@ -45,7 +46,7 @@ def _textbook() -> None:
     _show(
         MaxPooling2D=values,
         MinPooling2D=kp.MinPooling2D()(x),
-        AveragePooling2D=keras.layers.AveragePooling2D(2)(x),
+        AveragePooling2D=kp.AveragePooling2D()(x),
     )
     _show(indices_of_the_maxima=indices)
     _heading("Unpooling the maxima")

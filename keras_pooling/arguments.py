@@ -3,10 +3,12 @@
 import operator
 from collections.abc import Collection, Sequence
 from numbers import Real
-from typing import Any, SupportsIndex, TypeGuard, cast
+from typing import SupportsIndex, TypeGuard, cast
 
 import keras
 import numpy as np
+
+from keras_pooling.hints import Config
 
 Sizes = int | tuple[int, ...]
 # The most that each may be, which keeps positions inside 32 bits and tables small.
@@ -28,14 +30,14 @@ class _Exempt(int):
     """A number past its limit, from a model that was saved before there was one."""
 
 
-class ExemptTaps(tuple[float, ...]):
+class ExemptTaps(tuple[object, ...]):
     """Likewise, the taps of a kernel."""
 
 
-def exempt(config: dict[str, Any]) -> dict[str, Any]:
+def exempt(config: Config) -> Config:
     """A saved config, with its arguments freed from the `LIMITS`."""
 
-    def freed(name: str, value: object) -> Any:
+    def freed(name: str, value: object) -> object:
         if is_sequence(value):
             items = [freed(name, item) for item in value]
             return ExemptTaps(items) if name == "kernel" else items
@@ -107,26 +109,16 @@ def _one_to_three(value: Sequence[object], name: str) -> None:
         )
 
 
-def output_sizes(value: object) -> Sizes | None:
-    """`size` where it is that of the output, which only the axes' limit bounds."""
-    if not is_sequence(value):
-        return None if value is None else whole(value, "size", limited=False)
-    _one_to_three(value, "size")
-    return tuple([whole(item, "size", 1, value, limited=False) for item in value])
-
-
-def sizes(value: object, name: str) -> Sizes:
+def sizes(value: object, name: str, limited: bool = True) -> Sizes:
     """An int, which suits any rank, or one int per spatial axis."""
     if not is_sequence(value):
-        return whole(value, name)
+        return whole(value, name, limited=limited)
     _one_to_three(value, name)
-    return per_axis(value, name, len(value))
+    return tuple([whole(item, name, 1, value, limited) for item in value])
 
 
-def optional_sizes(value: object, name: str, rank: int | None = None) -> Any:
-    if value is None:
-        return None
-    return sizes(value, name) if rank is None else per_axis(value, name, rank)
+def optional_sizes(value: object, name: str) -> Sizes | None:
+    return None if value is None else sizes(value, name)
 
 
 def per_axis(value: object, name: str, rank: int) -> tuple[int, ...]:
@@ -200,9 +192,9 @@ def padding(value: object, rank: int) -> Padding:
     return "valid" if pads == ((0, 0),) * rank else pads
 
 
-def pool_settings(rank: int, **given: object) -> dict[str, Any]:
+def pool_settings(rank: int, **given: object) -> dict[str, object]:
     """Any of a pool's arguments, each in its one clean form."""
-    clean: dict[str, Any] = {}
+    clean: dict[str, object] = {}
     for name, value in given.items():
         if name == "padding":
             clean[name] = padding(value, rank)

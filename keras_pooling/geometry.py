@@ -1,33 +1,26 @@
-"""Windows, padding and sizes, in plain arithmetic.
-
-A size is an int, None (unknown, in a Keras graph) or a scalar tensor (unknown until
-a compiled graph runs). `//` and `%` never get a negative tensor, because exported
-ONNX graphs round those the other way.
-"""
+"""Windows and padding, in plain arithmetic on sizes."""
 
 import math
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Sequence
+from typing import NamedTuple
 
 from keras_pooling import arguments
-
-Size = Any
-Shape = tuple[Size, ...]
+from keras_pooling.hints import Config, Shape, Size, Tensor
+from keras_pooling.shapes import (
+    Checks,
+    known,
+    refuse_long,
+    resized,
+    show,
+    size_like,
+    spatial,
+    spatial_dims,
+    spatial_rank,
+)
 
 MAX_CELLS = 2**24  # in one window, and along its dilated span
-MAX_LENGTH = 2**30  # of an axis, so that a padded position fits in 32 bits
 POOL_ARGUMENTS = "pool_size", "strides", "padding", "dilation_rate", "ceil_mode"
-
-
-def known(*sizes: Size) -> bool:
-    """True if all the sizes are plain ints."""
-    return all(isinstance(size, int) for size in sizes)
-
-
-def show(sizes: Sequence[Size]) -> Shape:
-    """Sizes for a message, with None for each unknown one."""
-    return tuple(size if known(size) else None for size in sizes)
 
 
 def index_dtype(cells: int) -> str:
@@ -35,100 +28,11 @@ def index_dtype(cells: int) -> str:
     return "uint8" if cells <= 256 else "int32"
 
 
-class Checks:
-    """Rules about sizes. Known sizes raise at once; tensors wait in `pending`."""
-
-    def __init__(self) -> None:
-        self.pending: list[tuple[Size, Callable[..., Any], Size, str]] = []
-
-    def require(
-        self, a: Size, holds: Callable[..., Any], b: Size, message: Callable[[], str]
-    ) -> None:
-        if a is b and holds is operator.eq:
-            return
-        if known(a, b):
-            if not holds(a, b):
-                raise ValueError(message())
-        elif a is not None and b is not None:
-            self.pending.append((a, holds, b, message()))
-
-    def equal(self, a: Shape, b: Shape, message: Callable[[], str]) -> None:
-        self.require(len(a), operator.eq, len(b), message)
-        for one, other in zip(a, b, strict=True):
-            self.require(one, operator.eq, other, message)
-
-
-def spatial_rank(shape: Shape, rank: int | None = None) -> int:
-    """The number of spatial axes of an input, which must be `rank` if one is given."""
-    if len(shape) - 2 in ((1, 2, 3) if rank is None else (rank,)):
-        return len(shape) - 2
-    # For each reading, the likeliest first: its axes, its spatial axes and the cure.
-    readings = {
-        "one image without channels": (2, 2, "x[None, ..., None]"),
-        "one sequence with channels": (2, 1, "x[None]"),
-        "a batch of sequences without channels": (2, 1, "x[..., None]"),
-        "one sequence without channels": (1, 1, "x[None, ..., None]"),
-        "one image with channels": (3, 2, "x[None]"),
-        "a batch of images without channels": (3, 2, "x[..., None]"),
-        "one volume without channels": (3, 3, "x[None, ..., None]"),
-        "one volume with channels": (4, 3, "x[None]"),
-        "a batch of volumes without channels": (4, 3, "x[..., None]"),
-    }
-    hint = "".join(
-        f" If it is {reading}, pass `{cure}`."
-        for reading, (axes, gives, cure) in readings.items()
-        if axes == len(shape) and rank in (None, gives)
-    )
-    raise ValueError(
-        f"The input must have a batch axis, {rank or '1 to 3'} spatial axes and a "
-        f"channel axis. Received: an input of shape {show(shape)}.{hint}"
-    )
-
-
-def spatial_dims(rank: int, data_format: str) -> range:
-    """Where the spatial axes stand in a tensor."""
-    first = 2 if data_format == "channels_first" else 1
-    return range(first, first + rank)
-
-
-def spatial(shape: Shape, data_format: str) -> Shape:
-    """The spatial sizes in `shape`."""
-    return tuple(shape[dim] for dim in spatial_dims(len(shape) - 2, data_format))
-
-
-def channel_dim(data_format: str) -> int:
-    return 1 if data_format == "channels_first" else -1
-
-
-def one_channel(batch: Size, sizes: Sequence[Size], data_format: str) -> Shape:
-    """The shape with that batch, those spatial sizes and a single channel."""
-    return resized((batch, *[1] * (len(sizes) + 1)), sizes, data_format)
-
-
-def refuse_empty(shape: Shape, data_format: str) -> None:
-    if 0 in show(spatial(shape, data_format)):
-        raise ValueError(f"No spatial axis may be empty. Received: shape {show(shape)}")
-
-
 def refuse_large(window: Sequence[int], name: str, received: object) -> None:
     if math.prod(window) > MAX_CELLS:
         raise ValueError(
             f"`{name}` may hold at most 2**24 cells. Received: {name}={received!r}"
         )
-
-
-def refuse_long(*sizes: Size) -> None:
-    if any(known(size) and size > MAX_LENGTH for size in sizes):
-        raise ValueError(
-            "A spatial axis of the input or the output may have at most 2**30 cells. "
-            f"Received: sizes {show(sizes)}"
-        )
-
-
-def resized(shape: Shape, sizes: Sequence[Size], data_format: str) -> Shape:
-    """`shape` with other spatial sizes."""
-    dims = spatial_dims(len(sizes), data_format)
-    return (*shape[: dims.start], *sizes, *shape[dims.stop :])
 
 
 class Axis(NamedTuple):
@@ -203,7 +107,7 @@ class Axis(NamedTuple):
     def position(self, window: Size, cell: Size) -> Size:
         return window * self.stride - self.before + cell * self.dilation
 
-    def reaches(self, length: Size, dilation: int) -> Any:
+    def reaches(self, length: Size, dilation: int) -> Tensor:
         """False if a dilated window can step right over a short input."""
         first = self.before * (dilation - 1) % dilation
         if self.static and length < dilation:
@@ -211,6 +115,12 @@ class Axis(NamedTuple):
             return all(start % dilation < length for start in starts)
         last = first + (self.outputs - 1) * self.stride
         return (length >= dilation) | (last < length)
+
+
+def only(axes: Sequence[Axis], kept: Container[int], shape: Shape) -> tuple[Axis, ...]:
+    """The `kept` of these axes, on a tensor of that shape. The others do nothing."""
+    rest = [Axis.identity(axis.dim, shape[axis.dim]) for axis in axes]
+    return tuple([axis if i in kept else rest[i] for i, axis in enumerate(axes)])
 
 
 class Window(NamedTuple):
@@ -294,9 +204,9 @@ class Pool(NamedTuple):
         )
         dilation = arguments.per_axis(dilation_rate, "dilation_rate", rank)
         ceil = arguments.flag(ceil_mode, "ceil_mode")
-        pads: Any = arguments.padding(padding, rank)
-        if isinstance(pads, str):
-            pads = [None if pads == "same" else (0, 0)] * rank
+        clean = arguments.padding(padding, rank)
+        named = None if clean == "same" else (0, 0)
+        pads = (named,) * rank if isinstance(clean, str) else clean
         windows = tuple(
             Window(size[i], stride[i], dilation[i], pads[i], ceil) for i in range(rank)
         )
@@ -323,10 +233,10 @@ class Pool(NamedTuple):
         rank = spatial_rank(shape, arguments.fixed_rank(pool_size=pool_size))
         return cls.of(rank, pool_size, *others)
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Config:
         """The arguments that make this pool, each in its one clean form."""
         size, stride, dilation, pads, ceil = zip(*self.windows, strict=True)
-        modes: dict[Any, str] = {None: "same", (0, 0): "valid"}
+        modes: dict[object, str] = {None: "same", (0, 0): "valid"}
         return {
             "pool_size": size,
             "strides": stride,
@@ -390,20 +300,19 @@ class Undo(NamedTuple):
     input_size: Shape | None = None  # of the paired pool
 
     @classmethod
-    def of(cls, pool: Pool, output_size: object, input_size: Any = None) -> "Undo":
-        size = arguments.optional_sizes(output_size, "output_size", len(pool.windows))
+    def of(
+        cls, pool: Pool, output_size: object, input_size: Shape | None = None
+    ) -> "Undo":
+        if output_size is None:
+            return cls(pool, None, input_size)
+        size = arguments.per_axis(output_size, "output_size", len(pool.windows))
         return cls(pool, size, input_size)
 
     def size(self, like: Shape | None, pool_input: Shape | None) -> Shape | None:
         """The spatial size that was asked for, if any."""
         if like is None:
             return self.output_size or self.paired_size(pool_input)
-        if len(like) != len(self.pool.windows) + 2:
-            raise ValueError(
-                f"`like` must have {len(self.pool.windows) + 2} axes, as the input "
-                f"does. Received: `like` of shape {show(like)}"
-            )
-        return spatial(like, self.pool.data_format)
+        return size_like(like, len(self.pool.windows), self.pool.data_format)
 
     def paired_size(self, pool_input: Shape | None) -> Shape | None:
         if pool_input is None:

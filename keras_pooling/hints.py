@@ -1,11 +1,17 @@
-"""The types of the public arguments. `arguments` checks them at run time."""
+"""The types of tensors, and of the public arguments, which `arguments` checks."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal, SupportsIndex, TypedDict
+from typing import Any, Literal, SupportsIndex, TypedDict
 
 import keras
 import numpy as np
 from numpy.typing import NDArray
+
+Tensor = Any  # Of any backend, or a NumPy array. They share no type.
+Tensors = Tensor | list[Tensor] | tuple[Tensor, ...]
+Size = Tensor  # An int, None or a scalar tensor: see `shapes`.
+Shape = tuple[Size, ...]
+Config = dict[str, Any]  # As Keras hands it over.
 
 # One for all the spatial axes, or one for each.
 Ints = SupportsIndex | Sequence[SupportsIndex] | NDArray[np.integer]

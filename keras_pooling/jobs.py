@@ -5,10 +5,13 @@ A job is all that the planner sees of a call, and a key in the backends' caches.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from keras_pooling.geometry import Axis, Size, index_dtype, known
+from keras_pooling.geometry import Axis, index_dtype
+from keras_pooling.hints import Size
 from keras_pooling.kernels import Filter
+from keras_pooling.shapes import known
 
 
 class Windows(NamedTuple):
@@ -175,3 +178,8 @@ class Shuffle(NamedTuple):
 
 
 Job = Windows | Blocks | Filters | Sums | Resizing | Shuffle
+
+
+def with_axes(job: Job, axes: Sequence[Axis | Line | Stretch]) -> Job:
+    """The same job on other axes of the same kind."""
+    return job._replace(axes=tuple(axes))  # type: ignore[arg-type]

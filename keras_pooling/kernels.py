@@ -2,10 +2,11 @@
 
 import math
 from numbers import Real
-from typing import Any, NamedTuple, get_args
+from types import ModuleType
+from typing import NamedTuple, cast, get_args
 
 from keras_pooling import arguments
-from keras_pooling.hints import Boundary
+from keras_pooling.hints import Boundary, Size, Tensor
 
 Kernel = str | tuple[float, ...]
 MAX_TAPS = 2**16
@@ -24,7 +25,9 @@ class _Floats:
         return a if condition else b
 
 
-def weight(kernel: str, x: Any, a: float = -0.5, xp: Any = _Floats) -> Any:
+def weight(
+    kernel: str, x: Tensor, a: float = -0.5, xp: ModuleType | type[_Floats] = _Floats
+) -> Tensor:
     """A named kernel at the distance `x`. `xp` is NumPy or `keras.ops` for arrays."""
     if kernel == "linear":
         value = 1 - x
@@ -38,17 +41,17 @@ def weight(kernel: str, x: Any, a: float = -0.5, xp: Any = _Floats) -> Any:
     return xp.where(x < RADIUS[kernel], value, 0.0)
 
 
-def clean_kernel(value: Any) -> Kernel:
+def clean_kernel(value: object) -> Kernel:
     """A kernel's name, or its taps as floats."""
     if isinstance(value, str):
         return arguments.choice(value, "kernel", RADIUS)
     if arguments.is_sequence(value) and len(value) > MAX_TAPS:
         if isinstance(value, arguments.ExemptTaps):
-            return value
+            return cast(Kernel, value)
         raise ValueError(
             f"`kernel` may have at most {MAX_TAPS} taps. Received: {len(value)} taps"
         )
-    given = value.tolist() if hasattr(value, "tolist") else value
+    given: Tensor = value.tolist() if hasattr(value, "tolist") else value
     flat = arguments.is_sequence(given) and all(isinstance(t, Real) for t in given)
     taps = tuple([float(tap) for tap in given]) if flat else ()
     if not flat:
@@ -122,7 +125,7 @@ class Filter(NamedTuple):
         """The most outputs that read one input."""
         return -(-(sum(self.reach(boundary)) + 1) * len(self.phases) // self.step)
 
-    def output(self, length: Any) -> Any:
+    def output(self, length: Size) -> Size:
         if length is None:
             return None
         return (length * len(self.phases) + self.step - 1) // self.step

@@ -8,11 +8,13 @@ import enum
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, cast
+from typing import Literal, NamedTuple, cast
 
-from keras_pooling.geometry import Axis, Size, known
+from keras_pooling.geometry import Axis
+from keras_pooling.hints import Size
 from keras_pooling.jobs import Blocks, Filters, Job, Resizing, Shuffle, Sums, Windows
 from keras_pooling.kernels import EXTENDED, RADIUS
+from keras_pooling.shapes import known
 
 # From here on, one cell's channels fill vector instructions.
 MANY_CHANNELS = 16
@@ -88,11 +90,14 @@ class Style(NamedTuple):
     pieces: int  # The most pieces to cut a long axis into.
 
 
+# What must turn out finite, or short enough. If it is not, a safe plan runs.
+Guard = Literal["input", "output", "sizes"] | None
+
+
 class Plan(NamedTuple):
     route: Route
     style: Style
-    # What must turn out finite, or short enough. If it is not, a safe plan runs.
-    guard: Literal["input", "output", "sizes"] | None = None
+    guard: Guard = None
     longest: int = MAX_RESIZED  # Of the input's axes, for a resizing kernel.
     restores_nan: bool = False  # XLA's window maximum drops it from large tensors.
     automatic: bool = False  # Leave the derivatives to the framework?
@@ -111,7 +116,8 @@ class Plan(NamedTuple):
 
 
 Plans = tuple[Plan, ...]
-Planner = Callable[[Any, Target], Plans]
+Planner = Callable[..., Plans]  # Of a job and a target.
+_Option = tuple[Plan, bool, bool]  # A plan, whether it is legal, and whether wanted.
 _BITS: tuple[Literal["shift", "xor"], ...] = "shift", "xor"
 _CLAMPED = "normalize", "edge"  # For two linear taps, these boundaries are the same.
 _cached = functools.lru_cache(maxsize=1024)
@@ -168,8 +174,8 @@ def joins_forward_pass(planner: Planner, cpu: Target) -> bool:
     return cpu.onednn and planner in (extreme, pool_gradient)
 
 
-def _ranked(*options: tuple[Plan, bool, bool]) -> Plans:
-    """Of each `(plan, legal, wanted)`, the legal ones: first those that are wanted."""
+def _ranked(*options: _Option) -> Plans:
+    """The legal plans: first those that are wanted."""
     first = [plan for plan, legal, wanted in options if legal and wanted]
     return (*first, *[plan for plan, legal, wanted in options if legal and not wanted])
 
@@ -238,7 +244,7 @@ def _joins(size: int) -> tuple[tuple[int, ...], ...]:
     return tuple(joins)
 
 
-def _reductions(job: Windows, target: Target, at_once: bool) -> list[Any]:
+def _reductions(job: Windows, target: Target, at_once: bool) -> list[_Option]:
     """A whole window in one pass, or axis by axis in stages."""
     whole = Plan(Route.UNROLLED, _style(job, target))
     staged = whole._replace(joins=tuple([_joins(axis.size) for axis in job.axes]))
@@ -247,7 +253,7 @@ def _reductions(job: Windows, target: Target, at_once: bool) -> list[Any]:
     return [(whole, job.cells <= MAX_TERMS, wanted), (staged, True, True)]
 
 
-def _kernel(route: Route, job: Job, target: Target, guard: Any = "input") -> Plan:
+def _kernel(route: Route, job: Job, target: Target, guard: Guard = "input") -> Plan:
     """A framework's own kernel. XLA may fuse it with the convolutions around it."""
     style = _style(job, target)._replace(fenced=False)
     guard = guard if target.finite_only else None
@@ -274,7 +280,7 @@ def _is_small(job: Job) -> bool:
     return known(*sizes) and math.prod(sizes) < SMALL
 
 
-def _with_indices(job: Windows, target: Target) -> tuple[Plan, bool, bool]:
+def _with_indices(job: Windows, target: Target) -> _Option:
     legal = Route.POOL_WITH_INDICES in target.kernels and "float" in job.dtype
     legal = legal and all(known(a.before) and a.before <= a.size // 2 for a in job.axes)
     return Plan(Route.POOL_WITH_INDICES, _style(job, target)), legal, job.overlap <= 64
@@ -450,7 +456,9 @@ def pool_tangent(job: Windows, target: Target) -> Plans:
 # Blocks and filters
 
 
-def _tables(job: Job, target: Target, terms: Sequence[int], grows: bool) -> list[Any]:
+def _tables(
+    job: Job, target: Target, terms: Sequence[int], grows: bool
+) -> list[_Option]:
     """Gathers, for outputs that read `terms` inputs along each axis."""
     # The first axis moves the longest runs of memory, so it gets the larger tensor.
     order = range(len(terms))[:: -1 if grows else 1]
@@ -522,7 +530,7 @@ def filters(job: Filters, target: Target) -> Plans:
     linear = linear and up and (exact or target.exported)
     linear = linear and Route.LINEAR in target.kernels and (image or target.autograd)
     resizes = named and exact and image and Route.RESIZE in target.kernels
-    smaller = "input" if up != job.transposed else "output"
+    smaller: Guard = "input" if up != job.transposed else "output"
     # PyTorch's linear kernel, and the transpose of TensorFlow's, go cell by cell.
     least = FEW_CHANNELS if target.autograd else 2 * MANY_CHANNELS
     quick = _many_channels(job, least) or not (target.autograd or job.transposed)
@@ -625,7 +633,7 @@ def whole_factors(job: Resizing) -> tuple[bool, tuple[int, ...]]:
     return False, factors if divides and shrinks else ()
 
 
-def _resize_kernels(job: Resizing, target: Target) -> list[Any]:
+def _resize_kernels(job: Resizing, target: Target) -> list[_Option]:
     axes, slopes = job.axes, [axis.slope(job.align) for axis in job.axes if axis.static]
     static = len(slopes) == len(axes)
     # A kernel knows only the sizes, not a `scale` that they round.

@@ -1,12 +1,11 @@
 """Lists where a model changes its spatial size, and which pool each layer undoes."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 from keras import KerasTensor, tree
 
-from keras_pooling.geometry import resized, spatial
 from keras_pooling.layers import graph
 from keras_pooling.layers.crossing import FromPool, SizeOf
 from keras_pooling.layers.graph import Node
@@ -15,6 +14,7 @@ from keras_pooling.layers.paired import PairedLayer
 from keras_pooling.layers.pairing import paired_in
 from keras_pooling.layers.resizing import Resize
 from keras_pooling.layers.upsampling import MatchSize
+from keras_pooling.shapes import resized, spatial
 
 Sizes = tuple[int | None, ...]
 _PLUMBING = FromPool, MaskOf, SizeOf
@@ -60,7 +60,9 @@ def shape_trace(model: keras.Model) -> ShapeTrace:
     return ShapeTrace(_steps(whole, whole.inputs, layout))
 
 
-def _steps(model: keras.Model, inputs: list[Any], layout: str) -> Iterator[SizeStep]:
+def _steps(
+    model: keras.Model, inputs: list[KerasTensor], layout: str
+) -> Iterator[SizeStep]:
     """Works the shapes out again, because a nested model may not know its own."""
     specs = {
         id(own): KerasTensor(x.shape, x.dtype)

@@ -1,12 +1,10 @@
 """Takes a model apart into an encoder and a decoder."""
 
 from collections.abc import Callable, Hashable
-from typing import Any
 
 import keras
 from keras import KerasTensor, tree
 
-from keras_pooling.geometry import spatial
 from keras_pooling.layers import graph
 from keras_pooling.layers.crossing import FromPool, SizeOf, SplitDecoder, SplitEncoder
 from keras_pooling.layers.graph import Node
@@ -15,6 +13,7 @@ from keras_pooling.layers.paired import PairedLayer
 from keras_pooling.layers.pairing import Pairing, paired_in
 from keras_pooling.layers.resizing import Resize
 from keras_pooling.layers.upsampling import MatchSize
+from keras_pooling.shapes import spatial
 
 
 def split(
@@ -69,7 +68,9 @@ class _Builder:
         # An output of the encoder, and the decoder's input for it.
         self.crossing: dict[Hashable, tuple[KerasTensor, KerasTensor]] = {}
 
-    def receive(self, x: KerasTensor, part: str, make: Callable[..., Any]) -> Any:
+    def receive(
+        self, x: KerasTensor, part: str, make: Callable[..., KerasTensor]
+    ) -> KerasTensor:
         """The input for `make(x)`."""
         if (key := (id(x), part)) not in self.crossing:
             sent = make(x)

@@ -4,7 +4,7 @@ import importlib
 
 import keras
 
-from keras_pooling.backend.base import Backend, Linear, Step, Tensor
+from keras_pooling.backend.base import Backend, Linear, Step
 
 _NAME = keras.backend.backend()
 if _NAME not in ("tensorflow", "jax", "torch"):
@@ -14,4 +14,4 @@ if _NAME not in ("tensorflow", "jax", "torch"):
 
 backend: Backend = importlib.import_module(f"{__name__}.on_{_NAME}").backend
 
-__all__ = ["Linear", "Step", "Tensor", "backend"]
+__all__ = ["Linear", "Step", "backend"]

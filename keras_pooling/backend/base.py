@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from keras import ops
 
-from keras_pooling.geometry import Axis, Shape, Size, known
+from keras_pooling.geometry import Axis
+from keras_pooling.hints import Shape, Size, Tensor
 from keras_pooling.jobs import Filters, Job, Line, Resizing, Shuffle, Windows
 from keras_pooling.plan import Plan, Planner, Route, Target
+from keras_pooling.shapes import Check, known
 
-Tensor = Any
-Function = TypeVar("Function", bound=Callable[..., Any])
+Dims = int | Sequence[int] | None
+Function = TypeVar("Function", bound=Callable[..., object])
 
 
 class Step(NamedTuple):
@@ -119,7 +121,7 @@ class Backend:
         """True if Python can read the values of `x` now."""
         raise NotImplementedError
 
-    def readable(self, x: Tensor) -> Any:
+    def readable(self, x: Tensor) -> Tensor:
         """A concrete tensor in the form whose `min`, `max` and slices are cheapest."""
         return np.asarray(x)
 
@@ -129,17 +131,17 @@ class Backend:
     def is_vouched(self, indices: Tensor, axes: Sequence[Axis]) -> bool:
         return False
 
-    def checked(self, x: Tensor, pending: Sequence[Any]) -> Tensor:
-        """`x`, once the `geometry.Checks` on unknown sizes pass at run time."""
+    def checked(self, x: Tensor, pending: Sequence[Check]) -> Tensor:
+        """`x`, once the `Checks` on unknown sizes pass at run time."""
         return x
 
     # Primitives
 
-    def convert(self, x: Any) -> Tensor:
+    def convert(self, x: object) -> Tensor:
         """A variable, an array or a list as a tensor. A tensor stays as it is."""
         return x if ops.is_tensor(x) else ops.convert_to_tensor(x)
 
-    def constant(self, value: Any, dtype: str, near: Tensor) -> Tensor:
+    def constant(self, value: Tensor, dtype: str, near: Tensor) -> Tensor:
         """A number, array or tensor as a tensor on the device of `near`."""
         return ops.convert_to_tensor(value, dtype)
 
@@ -155,7 +157,7 @@ class Backend:
         """The smaller of two sizes that are not both known."""
         return ops.minimum(a, b)
 
-    def best(self, largest: bool, x: Tensor, dims: Any, keep: bool = False) -> Tensor:
+    def best(self, largest: bool, x: Tensor, dims: Dims, keep: bool = False) -> Tensor:
         """The largest or smallest value along those axes."""
         return (ops.max if largest else ops.min)(x, dims, keepdims=keep)
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,8 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from keras_pooling.backend.base import Backend, Function, Linear, Step, Tensor
-from keras_pooling.geometry import Size
+from keras_pooling.backend.base import Backend, Function, Linear, Step
+from keras_pooling.hints import Size, Tensor
 from keras_pooling.jobs import Windows
 from keras_pooling.plan import Route, Target
 
@@ -21,28 +21,35 @@ DEVICE = Target(fuses=True, cpu=False)
 # A linear map with a transpose of our own. Of JAX's tools for that, `custom_vjp` has
 # no forward mode, `custom_jvp` transposes by itself, and `linear_call` has no `vmap`.
 _linear = Primitive("keras_pooling_linear")
+Map = Callable[..., Tensor]
 
 
-def _evaluate(*tensors: Tensor, forward: Any, backward: Any) -> Tensor:
+def _evaluate(*tensors: Tensor, forward: Map, backward: Map) -> Tensor:
     return forward(*tensors)
 
 
-def _shape(*specs: Any, forward: Any, backward: Any) -> Any:
+def _shape(*specs: Tensor, forward: Map, backward: Map) -> object:
     return jax.make_jaxpr(forward)(*specs).out_avals[0]
 
 
-def _jvp(primals: Any, tangents: Any, **maps: Any) -> tuple[Tensor, Tensor]:
+def _jvp(
+    primals: Sequence[Tensor], tangents: Sequence[Tensor], **maps: Map
+) -> tuple[Tensor, Tensor]:
     tangent = ad.instantiate_zeros(tangents[0])
     return _linear.bind(*primals, **maps), _linear.bind(tangent, *primals[1:], **maps)
 
 
-def _transpose(g: Tensor, _: Any, *fixed: Tensor, forward: Any, backward: Any) -> Any:
+def _transpose(
+    g: Tensor, _: object, *fixed: Tensor, forward: Map, backward: Map
+) -> tuple[Tensor, ...]:
     g = ad.instantiate_zeros(g)
     back = _linear.bind(g, *fixed, forward=backward, backward=forward)
     return back, *[None] * len(fixed)
 
 
-def _vmap(tensors: Any, dims: Any, **maps: Any) -> tuple[Tensor, int]:
+def _vmap(
+    tensors: Sequence[Tensor], dims: Sequence[int | None], **maps: Map
+) -> tuple[Tensor, int]:
     # The transpose gets its input in another place, so all must be mapped alike.
     tensors = jax.vmap(lambda *same: same, tuple(dims))(*tensors)
     return _linear.bind(*tensors, **jax.tree.map(jax.vmap, maps)), 0
@@ -93,7 +100,9 @@ class Jax(Backend):
     def with_derivative(
         self, step: Step, derivative: Callable[..., Linear], x: Tensor, *fixed: Tensor
     ) -> Tensor:
-        def jvp(primals: Any, tangents: Any) -> tuple[Tensor, Tensor]:
+        def jvp(
+            primals: Sequence[Tensor], tangents: Sequence[Tensor]
+        ) -> tuple[Tensor, Tensor]:
             return function(*primals), self.apply(derivative(*primals), tangents[0])
 
         if not jnp.issubdtype(x.dtype, jnp.floating):

@@ -4,17 +4,19 @@ import contextvars
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import forwardprop_util, record
 
 from keras_pooling.backend import tensorflow_graphs as graphs
-from keras_pooling.backend.base import Backend, Function, Linear, Step, Tensor
-from keras_pooling.geometry import Axis, Shape, Size, known
+from keras_pooling.backend.base import Backend, Dims, Function, Linear, Step
+from keras_pooling.geometry import Axis
+from keras_pooling.hints import Shape, Size, Tensor
 from keras_pooling.jobs import Filters, Job, Line, Resizing, Shuffle, Stretch, Windows
 from keras_pooling.plan import Plan, Planner, Route, Target
+from keras_pooling.shapes import Check, known
 
 _KERNELS = {"linear": "triangle", "cubic": "keyscubic", "lanczos3": "lanczos3"}
 _in_gradient = contextvars.ContextVar("in_gradient", default=False)
@@ -24,7 +26,9 @@ def _training() -> bool:
     return bool(_in_gradient.get() or record.could_possibly_record())
 
 
-def _with_gradient(y: Tensor, gradient: Callable[..., Any], *inputs: Tensor) -> Tensor:
+def _with_gradient(
+    y: Tensor, gradient: Callable[..., list[Tensor]], *inputs: Tensor
+) -> Tensor:
     eager = tf.executing_eagerly()
     if not inputs[0].dtype.is_floating or (eager and not _training()):
         return y
@@ -65,7 +69,7 @@ def _rounds_down(axis: Line | Stretch) -> bool:
     return axis.static and float(np.float32(axis.scale)) * axis.length < axis.outputs
 
 
-def _window(axes: Sequence[Axis], padding: str) -> dict[str, Any]:
+def _window(axes: Sequence[Axis], padding: str) -> dict[str, object]:
     """The arguments of a pooling kernel, for one or two axes."""
     return {
         "ksize": [1, 1, *[axis.size for axis in axes], 1][-4:],
@@ -152,7 +156,7 @@ class TensorFlow(Backend):
     def is_concrete(self, x: Tensor) -> bool:
         return bool(tf.executing_eagerly())
 
-    def checked(self, x: Tensor, pending: Sequence[Any]) -> Tensor:
+    def checked(self, x: Tensor, pending: Sequence[Check]) -> Tensor:
         if pending and not graphs.under_xla():
             checks = [
                 tf.Assert(holds(a, b), [text, a, b]) for a, holds, b, text in pending
@@ -166,10 +170,10 @@ class TensorFlow(Backend):
             x = tf.ensure_shape(tf.reshape(x, shape, name), x.shape)
         return x
 
-    def convert(self, x: Any) -> Tensor:
+    def convert(self, x: object) -> Tensor:
         return tf.convert_to_tensor(super().convert(x))  # A `tf.Variable` is a tensor.
 
-    def constant(self, value: Any, dtype: str, near: Tensor) -> Tensor:
+    def constant(self, value: Tensor, dtype: str, near: Tensor) -> Tensor:
         if tf.is_tensor(value):
             return tf.cast(value, dtype)
         return tf.constant(np.asarray(value, tf.as_dtype(dtype).as_numpy_dtype))
@@ -180,7 +184,7 @@ class TensorFlow(Backend):
         sizes = zip(x.shape, tf.unstack(tf.shape(x)), strict=True)  # Quick to trace.
         return tuple(free if size is None else size for size, free in sizes)
 
-    def best(self, largest: bool, x: Tensor, dims: Any, keep: bool = False) -> Tensor:
+    def best(self, largest: bool, x: Tensor, dims: Dims, keep: bool = False) -> Tensor:
         # Keras's version refuses an empty batch.
         return (tf.reduce_max if largest else tf.reduce_min)(x, dims, keep)
 
@@ -285,7 +289,7 @@ class TensorFlow(Backend):
         return _as_image(gradient, job.axes, g, x if job.largest else -x)
 
     def resize(self, route: Route, job: Filters | Resizing, x: Tensor) -> Tensor:
-        settings: dict[str, Any] = {
+        settings: dict[str, object] = {
             "half_pixel_centers": job.align == "centers",
             "align_corners": job.align == "corners",
         }

@@ -7,17 +7,18 @@ because either would stall a GPU.
 import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, cast
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from keras_pooling.backend.base import Backend, Tensor
-from keras_pooling.geometry import Axis, Size
+from keras_pooling.backend.base import Backend, Dims
+from keras_pooling.geometry import Axis
+from keras_pooling.hints import Size, Tensor
 from keras_pooling.jobs import Filters, Job, Line, Resizing, Shuffle, Stretch, Windows
 from keras_pooling.kernels import Filter
 from keras_pooling.plan import SHORT_RUN, Plan, Planner, Route, Target
+from keras_pooling.shapes import Check
 
 _KERNELS = Route.POOL_WITH_INDICES, Route.NEAREST, Route.SHUFFLE
 # `torch.compile` rewrites linear resizing with differences, which lose infinity.
@@ -184,10 +185,10 @@ class Torch(Backend):
     def least(self, a: Size, b: Size) -> Size:
         return torch.minimum(torch.as_tensor(a), torch.as_tensor(b))
 
-    def best(self, largest: bool, x: Tensor, dims: Any, keep: bool = False) -> Tensor:
+    def best(self, largest: bool, x: Tensor, dims: Dims, keep: bool = False) -> Tensor:
         return (torch.amax if largest else torch.amin)(x, dims, keep)
 
-    def take(self, x: Tensor, index: Any, dim: int) -> Tensor:
+    def take(self, x: Tensor, index: Tensor, dim: int) -> Tensor:
         index = self.constant(index, "int64", x)
         if _tracing() or x.stride(dim) >= SHORT_RUN:
             return x.index_select(dim, index)
@@ -201,13 +202,13 @@ class Torch(Backend):
 
     def plan(self, planner: Planner, job: Job, x: Tensor) -> Plan:
         if _tracing():  # Traced sizes must not stay in a cache.
-            planner = cast(Any, planner).__wrapped__
+            planner = planner.__wrapped__  # type: ignore[attr-defined]
         return super().plan(planner, job, x)
 
     def is_concrete(self, x: Tensor) -> bool:
         return not (_tracing() or x.is_meta or torch.func.debug_unwrap(x) is not x)
 
-    def readable(self, x: Tensor) -> Any:
+    def readable(self, x: Tensor) -> Tensor:
         return x
 
     def vouch(self, indices: Tensor, axes: Sequence[Axis]) -> None:
@@ -217,13 +218,13 @@ class Torch(Backend):
     def is_vouched(self, indices: Tensor, axes: Sequence[Axis]) -> bool:
         return getattr(indices, "keras_pooling_origin", None) == _origin(indices, axes)
 
-    def checked(self, x: Tensor, pending: Sequence[Any]) -> Tensor:
+    def checked(self, x: Tensor, pending: Sequence[Check]) -> Tensor:
         for a, holds, b, message in pending:  # The sizes of a traced example.
             if not holds(a, b):
                 raise ValueError(message)
         return x
 
-    def constant(self, value: Any, dtype: str, near: Tensor) -> Tensor:
+    def constant(self, value: Tensor, dtype: str, near: Tensor) -> Tensor:
         kind = getattr(torch, dtype)
         if isinstance(value, torch.Tensor):
             return value.to(near.device, kind)

@@ -10,16 +10,17 @@ import math
 import re
 import uuid
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context, record
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
+from tensorflow.python.types.core import ConcreteFunction
 from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
 from keras_pooling import plan as planning
-from keras_pooling.backend.base import Linear, Step, Tensor
-from keras_pooling.jobs import Filters, Job, Resizing, Windows
+from keras_pooling.backend.base import Linear, Step
+from keras_pooling.hints import Size, Tensor
+from keras_pooling.jobs import Filters, Job, Resizing, Windows, with_axes
 from keras_pooling.plan import Plan, Planner, Plans, Route, Target
 
 _KERNELS = Route.POOL, Route.LINEAR, Route.DEPTHWISE
@@ -35,7 +36,7 @@ XLA_CPU = Target((Route.POOL,), fuses=True)
 XLA_DEVICE = Target(fuses=True, cpu=False)
 
 Specs = tuple[tf.TensorSpec, ...]
-_compiled: dict[Hashable, Any] = {}  # For eager calls.
+_compiled: dict[Hashable, ConcreteFunction] = {}  # For eager calls.
 
 
 def under_xla() -> bool:
@@ -91,8 +92,8 @@ def target_for(planner: Planner, job: Job, x: Tensor, training: bool) -> Target:
     return CPU if skips else found
 
 
-def _with_sizes(job: Any, swap: Callable[[Any], Any]) -> Any:
-    return job._replace(axes=tuple(type(axis)(*map(swap, axis)) for axis in job.axes))
+def _with_sizes(job: Job, swap: Callable[[Size], Size]) -> Job:
+    return with_axes(job, [type(axis)(*map(swap, axis)) for axis in job.axes])
 
 
 def bare(job: Job) -> tuple[Job, list[Tensor]]:
@@ -109,7 +110,7 @@ def local(linear: Linear) -> Linear:
     A function's gradient is a graph of its own, whose gradient cannot see past it.
     """
 
-    def here(x: Any) -> Any:
+    def here(x: Size) -> Size:
         outside = tf.is_symbolic_tensor(x) and x.graph is not graph
         return tf.identity(x) if outside else x
 
@@ -120,7 +121,7 @@ def local(linear: Linear) -> Linear:
     return Linear(step, transpose, tuple(map(here, linear.fixed)))
 
 
-def _sized(job: Job, sizes: Iterator[Tensor]) -> Any:
+def _sized(job: Job, sizes: Iterator[Tensor]) -> Job:
     """The reverse of `bare`."""
     return _with_sizes(job, lambda n: next(sizes) if n is None else n)
 
@@ -164,7 +165,9 @@ def _guarded(step: Step, plans: Plans, inputs: Sequence[Tensor]) -> Tensor:
     return tf.cond(fine, usually, otherwise)
 
 
-def _traced(function: Callable[..., Tensor], specs: Specs, **options: Any) -> Any:
+def _traced(
+    function: Callable[..., Tensor], specs: Specs, **options: object
+) -> ConcreteFunction:
     graph = tf.function(lambda *inputs: function(inputs), autograph=False, **options)
     return graph.get_concrete_function(*specs)
 
@@ -179,7 +182,7 @@ def debuggers() -> Hashable:
 
 
 @functools.lru_cache(maxsize=512)
-def _with_xla(step: Step, specs: Specs) -> Any:
+def _with_xla(step: Step, specs: Specs) -> ConcreteFunction:
     """One function for equal steps, so that TensorFlow merges or compiles them once."""
     plan = step.planner(step.job, XLA_PASS)[0]
     whole = plan.pieces == 1  # Or else each piece is compiled.
@@ -195,7 +198,7 @@ def _on(target: Target, step: Step, inputs: Sequence[Tensor]) -> Tensor:
 @functools.lru_cache(maxsize=512)
 def _versions(
     step: Step, specs: Specs, default: Target, cpu: Target, _: Hashable
-) -> list[Any]:
+) -> list[ConcreteFunction]:
     """The default version, then one for each kind of device that it does not suit."""
     targets = {None: default, "CPU": cpu}
     if default != DEVICE:

@@ -3,9 +3,8 @@
 from typing import Unpack
 
 from keras_pooling import arguments
-from keras_pooling.backend import Tensor
 from keras_pooling.geometry import POOL_ARGUMENTS, Pool
-from keras_pooling.hints import DataFormat, Ints, LayerOptions, Padding
+from keras_pooling.hints import DataFormat, Ints, LayerOptions, Padding, Tensor
 from keras_pooling.layers.base import register
 from keras_pooling.layers.windows import WindowLayer
 from keras_pooling.ops.averaging import Averaging, run_averaging

@@ -1,14 +1,14 @@
 """What all the layers share: layout, dtypes and config."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self, Unpack
+from typing import ClassVar, Self, Unpack
 
 import keras
 
 from keras_pooling import arguments
-from keras_pooling.backend import Tensor, backend
+from keras_pooling.backend import backend
 from keras_pooling.backend.base import Function
-from keras_pooling.hints import LayerOptions
+from keras_pooling.hints import Config, LayerOptions, Shape, Size, Tensor, Tensors
 from keras_pooling.layers import graph
 from keras_pooling.ops.inputs import as_tensor
 from keras_pooling.passes.tensors import cast, dtype_of
@@ -17,12 +17,12 @@ from keras_pooling.passes.tensors import cast, dtype_of
 register = keras.saving.register_keras_serializable("keras_pooling")
 
 
-def shapes(*tensors: Any) -> list[Any]:
+def shapes(*tensors: Tensor) -> list[Size]:
     """The shapes of symbolic tensors, with None for None."""
     return [None if x is None else tuple(x.shape) for x in tensors]
 
 
-def _real(x: Any) -> Any:
+def _real(x: Tensor) -> Tensor:
     if not hasattr(x, "shape") or isinstance(x, keras.KerasTensor):
         return x
     y = as_tensor(x)
@@ -36,7 +36,7 @@ class SpatialLayer(keras.layers.Layer):
 
     _saved: ClassVar[Sequence[str]] = ()
     _keeps_integers = True
-    data_format: Any
+    data_format: str
 
     def __init__(self, **kwargs: Unpack[LayerOptions]) -> None:
         autocast = kwargs.pop("autocast", True)
@@ -45,21 +45,23 @@ class SpatialLayer(keras.layers.Layer):
         self.casts_values = autocast
 
     @backend.entry_point
-    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, inputs: Tensors, *args: Tensor, **kwargs: Tensor) -> Tensor:
         # Keras would pass variables on as they are, and wrap large integers round.
         many = isinstance(inputs, list | tuple)
         inputs = type(inputs)(map(_real, inputs)) if many else _real(inputs)
         kwargs = {name: _real(value) for name, value in kwargs.items()}
         return super().__call__(inputs, *args, **kwargs)
 
-    def rematerialized_call(self, layer_call: Function, *_: Any, **__: Any) -> Function:
+    def rematerialized_call(
+        self, layer_call: Function, *_: object, **__: object
+    ) -> Function:
         """Under `keras.RematScope`, run as usual.
 
         There are no activations to forget, and its wrappers lose masks and keywords.
         """
         return layer_call
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: Shape) -> None:
         """There is nothing to build."""
 
     def _output_dtype(self, x: Tensor) -> str:
@@ -80,17 +82,17 @@ class SpatialLayer(keras.layers.Layer):
             return keras.KerasTensor(x.shape, self._output_dtype(x))
         return cast(x, self._output_dtype(x))
 
-    def compute_output_spec(self, inputs: Any, **_: Any) -> Any:
+    def compute_output_spec(self, inputs: Tensor, **_: object) -> Tensors:
         x = self._values(inputs)
         return keras.KerasTensor(self.compute_output_shape(x.shape), x.dtype)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         config = {name: getattr(self, name) for name in (*self._saved, "data_format")}
         if not self.casts_values:
             config["autocast"] = False
         return {**super().get_config(), **config}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
+    def from_config(cls, config: Config) -> Self:
         layer: Self = super().from_config(arguments.exempt(config))
         return layer

@@ -1,12 +1,11 @@
 """What `split` puts into an encoder and a decoder, so that little crosses the cut."""
 
-from typing import Any
+from typing import Unpack
 
 import keras
 
 from keras_pooling import arguments
-from keras_pooling.backend import Tensor
-from keras_pooling.geometry import one_channel, spatial
+from keras_pooling.hints import LayerOptions, Size, Tensor, Tensors
 from keras_pooling.layers import graph
 from keras_pooling.layers.base import SpatialLayer, register
 from keras_pooling.layers.masks import mask_spec, with_channel
@@ -14,16 +13,17 @@ from keras_pooling.layers.paired import PairedLayer
 from keras_pooling.ops.inputs import without_channel
 from keras_pooling.ops.upsampling import blank
 from keras_pooling.passes.tensors import shape_of
+from keras_pooling.shapes import one_channel, spatial
 
 
 @register
 class SplitDecoder(keras.Model):
     """A Functional model that takes masked tensors without Keras's warning."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Tensors, **kwargs: object) -> None:
         super().__init__(*args, **kwargs)
 
-    def compute_mask(self, inputs: Any, mask: Any = None) -> None:
+    def compute_mask(self, inputs: Tensors, mask: object = None) -> None:
         """Its layers have masked the outputs."""
 
 
@@ -31,10 +31,12 @@ class SplitDecoder(keras.Model):
 class SplitEncoder(keras.Model):
     """A Functional model that returns a list, even of one tensor."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Tensors, **kwargs: object) -> None:
         super().__init__(*args, **kwargs)
 
-    def call(self, inputs: Any, training: Any = None, mask: Any = None) -> list[Tensor]:
+    def call(
+        self, inputs: Tensors, training: bool | None = None, mask: Tensors = None
+    ) -> list[Tensor]:
         # JAX's `predict` skips this check, and the decoder may rely on the sizes.
         graph.check_inputs(self, inputs)
         return list(keras.tree.flatten(super().call(inputs, training, mask)))
@@ -56,10 +58,13 @@ class SizeOf(SpatialLayer):
     _saved = ("output_size",)
 
     def __init__(
-        self, output_size: object = None, data_format: str | None = None, **kwargs: Any
+        self,
+        output_size: object = None,
+        data_format: str | None = None,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(**kwargs)
-        self.output_size = arguments.optional_sizes(output_size, "output_size")
+        self.output_size: Size = arguments.optional_sizes(output_size, "output_size")
         self.data_format = arguments.data_format(data_format)
 
     def call(self, inputs: Tensor) -> Tensor:
@@ -69,7 +74,7 @@ class SizeOf(SpatialLayer):
     def compute_mask(self, inputs: Tensor, mask: Tensor = None) -> None:
         return None
 
-    def compute_output_spec(self, inputs: Any, **_: Any) -> keras.KerasTensor:
+    def compute_output_spec(self, inputs: Tensor, **_: object) -> keras.KerasTensor:
         size = self.output_size or spatial(inputs.shape, self.data_format)
         shape = one_channel(inputs.shape[0], size, self.data_format)
         return keras.KerasTensor(shape, "uint8")
@@ -87,7 +92,7 @@ class FromPool(PairedLayer):
         pool: str,
         data_format: None = None,
         use_mask: bool = True,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(pool, use_mask, **kwargs)
         self.part = arguments.choice(part, "part", ("indices", "mask"))
@@ -105,7 +110,9 @@ class FromPool(PairedLayer):
     def _mask(self, inputs: Tensor, mask: Tensor) -> None:
         return None
 
-    def compute_output_spec(self, inputs: Any, **kwargs: Any) -> keras.KerasTensor:
+    def compute_output_spec(
+        self, inputs: Tensor, **kwargs: Tensor
+    ) -> keras.KerasTensor:
         paired = self._paired(kwargs)
         assert paired is not None
         if self.part == "indices":

@@ -3,12 +3,19 @@
 from typing import Unpack
 
 from keras_pooling import arguments, kernels
-from keras_pooling.backend import Tensor
-from keras_pooling.geometry import Shape, resized, spatial
-from keras_pooling.hints import Boundary, DataFormat, FilterKernel, Ints, LayerOptions
+from keras_pooling.hints import (
+    Boundary,
+    DataFormat,
+    FilterKernel,
+    Ints,
+    LayerOptions,
+    Shape,
+    Tensor,
+)
 from keras_pooling.kernels import Filter
 from keras_pooling.layers.base import SpatialLayer, register
 from keras_pooling.ops.filters import Filtering, run_filtering
+from keras_pooling.shapes import resized, spatial
 
 
 class BaseFilter(SpatialLayer):

@@ -5,17 +5,12 @@ from typing import ClassVar, Unpack
 import keras
 from keras import ops
 
-from keras_pooling.backend import Tensor
-from keras_pooling.geometry import Shape, channel_dim, resized, spatial_rank
-from keras_pooling.hints import DataFormat, LayerOptions
+from keras_pooling.hints import DataFormat, LayerOptions, Shape, Tensor
 from keras_pooling.layers.base import register
-from keras_pooling.layers.masks import (
-    MaskedLayer,
-    mask_spec,
-    with_channel,
-)
+from keras_pooling.layers.masks import MaskedLayer, mask_spec, with_channel
 from keras_pooling.ops.global_pooling import GlobalPooling, run_global_pooling
 from keras_pooling.ops.inputs import without_channel
+from keras_pooling.shapes import channel_dim, resized, spatial_rank
 
 
 class BaseGlobalPooling(MaskedLayer):

@@ -1,14 +1,21 @@
 """Reads Keras's graphs and masks. The only module that uses Keras's private parts."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import keras
 from keras.src.backend.common.tensor_attributes import get_tensor_attr, set_tensor_attr
+from keras.src.ops.node import Node as Node  # One call of a layer.
 
-from keras_pooling.backend import Tensor
+from keras_pooling.hints import Shape, Tensor
 
-Node = Any  # One call of a layer: `operation`, `input_tensors`, `parent_nodes`.
+
+class Note(NamedTuple):
+    """What a pool was given in this very call, for the layer that undoes it."""
+
+    size: Shape
+    mask: Tensor
+    found: tuple[object, Tensor] | None = None  # Its settings, and its indices.
 
 
 def producer(tensor: Tensor) -> Node | None:
@@ -37,7 +44,9 @@ def calls(layer: keras.layers.Layer) -> list[Node]:
     return list(layer._inbound_nodes)
 
 
-def loses_mask(tensor: keras.KerasTensor, among: Collection[Any] | None = None) -> bool:
+def loses_mask(
+    tensor: keras.KerasTensor, among: Collection[Node] | None = None
+) -> bool:
     """Whether attention reads it, which deletes the masks of its inputs."""
     nodes = tensor._keras_history.operation._outbound_nodes
     return any(
@@ -47,7 +56,7 @@ def loses_mask(tensor: keras.KerasTensor, among: Collection[Any] | None = None) 
     )
 
 
-def keyword(node: Node, name: str) -> Any:
+def keyword(node: Node, name: str) -> Tensor:
     return node.arguments.kwargs.get(name)
 
 
@@ -56,7 +65,7 @@ def is_cut(node: Node) -> bool:
     return bool(node.is_input and node.operation.name.endswith("CLONE"))
 
 
-def add_arguments(node: Node, derived: Sequence[str], **arguments: Any) -> None:
+def add_arguments(node: Node, derived: Sequence[str], **arguments: object) -> None:
     """Adds keywords to a call. `clone_model` will not see those that are `derived`.
 
     It would pass them to whatever layer takes this one's place.
@@ -65,7 +74,7 @@ def add_arguments(node: Node, derived: Sequence[str], **arguments: Any) -> None:
     node.arguments = type(old)(*old.args, **old.kwargs, **arguments)
     fill_in = node.arguments.fill_in
 
-    def without_derived(tensors: dict[int, Tensor]) -> tuple[Any, dict[str, Any]]:
+    def without_derived(tensors: dict[int, Tensor]) -> tuple[object, dict[str, object]]:
         args, kwargs = fill_in(tensors)
         if producer(tensors[id(node.input_tensors[0])]) is not None:
             kwargs = {name: kwargs[name] for name in kwargs if name not in derived}
@@ -74,13 +83,13 @@ def add_arguments(node: Node, derived: Sequence[str], **arguments: Any) -> None:
     node.arguments.fill_in = without_derived
 
 
-def functional(layer: Any) -> keras.Model | None:
+def functional(layer: object) -> keras.Model | None:
     """The graph of a Functional model or of a built Sequential one."""
     model = layer._functional if isinstance(layer, keras.Sequential) else layer
     return model if isinstance(model, keras.Function) else None
 
 
-def required(model: Any, function: str) -> keras.Model:
+def required(model: object, function: str) -> keras.Model:
     """`functional`, for a function that users call."""
     if (found := functional(model)) is None:
         raise ValueError(
@@ -96,11 +105,11 @@ def nodes(model: keras.Model) -> list[Node]:
     return [node for _, level in levels for node in level if not node.is_input]
 
 
-def check_inputs(model: keras.Model, inputs: Any) -> None:
+def check_inputs(model: keras.Model, inputs: Tensor) -> None:
     model._assert_input_compatibility(inputs)
 
 
-def sublayers(operation: Any) -> list[keras.layers.Layer]:
+def sublayers(operation: object) -> list[keras.layers.Layer]:
     """The layers inside a nested model or a composite layer, at any depth."""
     if not isinstance(operation, keras.layers.Layer):
         return []
@@ -115,10 +124,11 @@ def set_mask(x: Tensor, mask: Tensor) -> None:
     set_tensor_attr(x, "_keras_mask", mask)
 
 
-def note_of(x: Tensor, name: str) -> Any:
+def note_of(x: Tensor, name: str) -> Note | None:
     """What the layer of that name has noted on a real tensor."""
-    return get_tensor_attr(x, f"keras_pooling:{name}")
+    note: Note | None = get_tensor_attr(x, f"keras_pooling:{name}")
+    return note
 
 
-def set_note(x: Tensor, name: str, note: Any) -> None:
+def set_note(x: Tensor, name: str, note: Note) -> None:
     set_tensor_attr(x, f"keras_pooling:{name}", note)

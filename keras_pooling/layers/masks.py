@@ -1,17 +1,18 @@
 """Layers that carry masks, and two that turn a mask into a tensor and back."""
 
-from typing import Any, Self
+from typing import Self, Unpack
 
 import keras
 from keras import ops
 
 from keras_pooling import arguments
-from keras_pooling.backend import Tensor, backend
-from keras_pooling.geometry import Checks, Shape, spatial
+from keras_pooling.backend import backend
+from keras_pooling.hints import Config, LayerOptions, Shape, Tensor, Tensors
 from keras_pooling.layers import graph
 from keras_pooling.layers.base import SpatialLayer, register
 from keras_pooling.ops.inputs import as_tensor, fitted_mask
 from keras_pooling.passes.tensors import cast, shape_of
+from keras_pooling.shapes import Checks, spatial
 
 _RECURRENT = keras.layers.RNN, keras.layers.Bidirectional, keras.layers.TimeDistributed
 
@@ -19,12 +20,12 @@ _RECURRENT = keras.layers.RNN, keras.layers.Bidirectional, keras.layers.TimeDist
 class MaskedLayer(SpatialLayer):
     """A layer with `use_mask`. Subclasses give the output's mask in `_mask`."""
 
-    def __init__(self, use_mask: bool, **kwargs: Any) -> None:
+    def __init__(self, use_mask: bool, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         self.use_mask = self.supports_masking = arguments.flag(use_mask, "use_mask")
 
     @backend.entry_point
-    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, inputs: Tensors, *args: Tensor, **kwargs: Tensor) -> Tensor:
         x = first(inputs)
         if (
             isinstance(x, keras.KerasTensor)
@@ -45,17 +46,17 @@ class MaskedLayer(SpatialLayer):
     def _reads_mask(self) -> bool:
         return self.use_mask
 
-    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+    def compute_mask(self, inputs: Tensors, mask: Tensors = None) -> Tensors:
         return self._mask(inputs, first(mask)) if self.use_mask else None
 
-    def _mask(self, inputs: Any, mask: Tensor) -> Any:
+    def _mask(self, inputs: Tensors, mask: Tensor) -> Tensors:
         raise NotImplementedError
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         return {**super().get_config(), "use_mask": self.use_mask}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
+    def from_config(cls, config: Config) -> Self:
         layer: Self = super().from_config(config)
         if "use_mask" not in config:  # Format 1, which dropped masks.
             layer.use_mask = layer.supports_masking = False
@@ -87,7 +88,7 @@ def _keeps_masks(node: graph.Node) -> bool:
     return plain and layer.supports_masking and len(node.input_tensors) == 1
 
 
-def first(x: Any) -> Tensor:
+def first(x: Tensors) -> Tensor:
     """The values, where they may come with indices or a reference."""
     return x[0] if isinstance(x, list | tuple) else x
 
@@ -110,7 +111,7 @@ def mask_spec(shape: Shape, data_format: str) -> keras.KerasTensor:
 class MaskOf(keras.layers.Layer):
     """A tensor's mask, which `predict` and exported files would not carry."""
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         self.autocast = False
 
@@ -125,7 +126,7 @@ class MaskOf(keras.layers.Layer):
     def compute_mask(self, inputs: Tensor, mask: Tensor = None) -> None:
         return None
 
-    def compute_output_spec(self, inputs: Any, **_: Any) -> keras.KerasTensor:
+    def compute_output_spec(self, inputs: Tensor, **_: object) -> keras.KerasTensor:
         mask = graph.mask_of(inputs)
         shape = inputs.shape[:-1] if mask is None else mask.shape
         return keras.KerasTensor(shape, "bool")
@@ -135,15 +136,15 @@ class MaskOf(keras.layers.Layer):
 class WithMask(keras.layers.Layer):
     """The reverse of `MaskOf`, when called on `[x, mask]`."""
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, **kwargs: Unpack[LayerOptions]) -> None:
         super().__init__(**kwargs)
         self.autocast = False
 
     def call(self, inputs: list[Tensor]) -> Tensor:
         return ops.reshape(inputs[0], shape_of(inputs[0]))
 
-    def compute_mask(self, inputs: list[Tensor], mask: Any = None) -> Tensor:
+    def compute_mask(self, inputs: list[Tensor], mask: object = None) -> Tensor:
         return inputs[1]
 
-    def compute_output_spec(self, inputs: list[Any]) -> keras.KerasTensor:
+    def compute_output_spec(self, inputs: list[Tensor]) -> keras.KerasTensor:
         return keras.KerasTensor(inputs[0].shape, inputs[0].dtype)

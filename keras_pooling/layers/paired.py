@@ -5,31 +5,23 @@ and `pool_input` if the pool's input is needed. No tensor or pool stays on a lay
 """
 
 import threading
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self, Unpack
 
 import keras
 from keras import layers
 
-from keras_pooling.backend import Tensor, backend
-from keras_pooling.geometry import Checks, Undo, resized
+from keras_pooling.backend import backend
+from keras_pooling.geometry import Undo
+from keras_pooling.hints import Config, LayerOptions, Tensor, Tensors
 from keras_pooling.layers import graph, search
 from keras_pooling.layers.base import shapes
 from keras_pooling.layers.graph import Node
-from keras_pooling.layers.masks import (
-    MaskedLayer,
-    first,
-    mask_spec,
-    with_channel,
-)
+from keras_pooling.layers.masks import MaskedLayer, first, mask_spec, with_channel
 from keras_pooling.layers.pairing import PairedPool, Pairing, paired_in
 from keras_pooling.ops.inputs import without_channel
-from keras_pooling.ops.upsampling import (
-    Upsampling,
-    blank,
-    run_matching,
-    run_upsampling,
-)
+from keras_pooling.ops.upsampling import Upsampling, blank, run_matching, run_upsampling
 from keras_pooling.passes.tensors import shape_of
+from keras_pooling.shapes import Checks, resized
 
 
 class _Call(NamedTuple):
@@ -46,8 +38,14 @@ _running = threading.local()
 
 class PairedLayer(MaskedLayer):
     needs_indices = False
+    data_format: str | None  # type: ignore[assignment]  # None takes the pool's.
 
-    def __init__(self, pool: Any, use_mask: bool, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        pool: str | layers.Layer | None,
+        use_mask: bool,
+        **kwargs: Unpack[LayerOptions],
+    ) -> None:
         super().__init__(use_mask, **kwargs)
         self.pool = pool.name if isinstance(pool, layers.Layer) else pool
         if not isinstance(self.pool, str | None):
@@ -55,7 +53,7 @@ class PairedLayer(MaskedLayer):
         self._may_be_lenient = self._lenient = False  # See `search.find`.
 
     @backend.entry_point
-    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, inputs: Tensors, *args: Tensor, **kwargs: Tensor) -> Tensor:
         if args:
             raise ValueError(
                 "Pass `like` by keyword, and the values and any indices as one list: "
@@ -95,12 +93,12 @@ class PairedLayer(MaskedLayer):
     def _reads_mask(self) -> bool:
         return self.use_mask and self._call.paired is None and self._call.like is None
 
-    def _paired(self, kwargs: dict[str, Any]) -> PairedPool | None:
+    def _paired(self, kwargs: Config) -> PairedPool | None:
         """For `compute_output_spec`, which a model calls with a node's arguments."""
         return kwargs["pairing"].now if "pairing" in kwargs else self._call.paired
 
     def _pair(
-        self, inputs: Any, stored: Pairing | str | None, pool_input: Any
+        self, inputs: Tensors, stored: Pairing | str | None, pool_input: Tensor
     ) -> tuple[Node | None, Pairing | None]:
         """The call of the pool to undo, if it is in the graph, and the pairing."""
         stored = Pairing.from_config(stored) if isinstance(stored, str) else stored
@@ -121,7 +119,7 @@ class PairedLayer(MaskedLayer):
         return node, Pairing(node)
 
     def _find(
-        self, inputs: Any, stored: bool, pool_input: Any
+        self, inputs: Tensors, stored: bool, pool_input: Tensor
     ) -> tuple[Node | None, bool]:
         """The call of the pool, or else whether this decoder was cut off from it."""
         if isinstance(inputs, list | tuple):
@@ -143,10 +141,10 @@ class PairedLayer(MaskedLayer):
     def _agree(self, paired: PairedPool) -> None:
         """Raises if this layer's arguments contradict the pool's."""
 
-    def _accept(self, inputs: Any, paired: PairedPool | None) -> None:
+    def _accept(self, inputs: Tensors, paired: PairedPool | None) -> None:
         """Checks the inputs, before Keras converts them."""
 
-    def _compare(self, given: dict[str, Any], paired: PairedPool) -> None:
+    def _compare(self, given: Config, paired: PairedPool) -> None:
         for name, theirs in given.items():
             ours = getattr(self, name)
             if ours is not None and ours != theirs:
@@ -156,10 +154,10 @@ class PairedLayer(MaskedLayer):
                     f"{name}={ours!r} in '{self.name}'"
                 )
 
-    def _undo(self, inputs: Any, paired: PairedPool | None) -> Undo:
+    def _undo(self, inputs: Tensors, paired: PairedPool | None) -> Undo:
         raise NotImplementedError
 
-    def _mask(self, inputs: Any, mask: Tensor) -> Tensor:
+    def _mask(self, inputs: Tensors, mask: Tensor) -> Tensor:
         """That of `like`, else that of the pool's input, else that of the values."""
         _, paired, like, pool_input = self._call
         x, indices = first(inputs), None if first(inputs) is inputs else inputs[1]
@@ -183,11 +181,11 @@ class PairedLayer(MaskedLayer):
             mask = run_matching(layout, mask, blank(x, size, layout))
         return without_channel(mask, layout)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         return super().get_config() | ({"lenient": True} if self._lenient else {})
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> Self:
+    def from_config(cls, config: Config) -> Self:
         config = dict(config)
         lenient = config.pop("lenient", "use_mask" not in config)
         layer = super().from_config(config)

@@ -1,19 +1,21 @@
 """What a layer knows of the pool that it undoes."""
 
 import json
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import keras
 from keras import layers
 
 from keras_pooling import arguments
-from keras_pooling.backend import Tensor
-from keras_pooling.geometry import Pool, Shape, spatial
+from keras_pooling.geometry import Pool
+from keras_pooling.hints import Config, Shape, Tensor
 from keras_pooling.layers import graph
 from keras_pooling.layers.base import register
-from keras_pooling.layers.windows import Note, WindowLayer
+from keras_pooling.layers.graph import Note
+from keras_pooling.layers.windows import WindowLayer
 from keras_pooling.ops.pooling import Pooling, indices_of
 from keras_pooling.passes.tensors import cast, dtype_of
+from keras_pooling.shapes import spatial
 
 
 class PairedPool(NamedTuple):
@@ -82,12 +84,12 @@ class Pairing:
             return self._source
         return _describe(self._source.operation, self._source.input_tensors[0].shape)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         paired = self.now
         return {**paired._asdict(), "pool": paired.pool.settings()}
 
     @classmethod
-    def from_config(cls, config: dict[str, Any] | str) -> Self:
+    def from_config(cls, config: Config | str) -> Self:
         """Format 1 holds the config as JSON."""
         fields = json.loads(config) if isinstance(config, str) else config
         size = tuple(fields["input_size"])

@@ -1,15 +1,18 @@
 """Max and min pooling layers."""
 
-from typing import Any, Unpack
+from typing import Unpack
 
 from keras_pooling import arguments, plan
-from keras_pooling.backend import Tensor, backend
+from keras_pooling.backend import backend
 from keras_pooling.geometry import POOL_ARGUMENTS, Pool
 from keras_pooling.hints import (
     DataFormat,
     Ints,
     LayerOptions,
     Padding,
+    Shape,
+    Tensor,
+    Tensors,
 )
 from keras_pooling.layers.base import register
 from keras_pooling.layers.windows import WindowLayer
@@ -37,10 +40,10 @@ class BasePooling(WindowLayer):
         super().__init__(Pool.of(self.rank, *geometry), use_mask, **kwargs)
         self.return_indices = arguments.flag(return_indices, "return_indices")
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: Shape) -> None:
         self._steady = None not in input_shape[1:]
 
-    def _pool(self, pool: Pool, x: Tensor, mask: Tensor) -> Any:
+    def _pool(self, pool: Pool, x: Tensor, mask: Tensor) -> Tensors:
         early = self.is_undone and plan.hands_on_indices(backend.target(x))
         settings = Pooling(
             pool, self.largest, self.return_indices or early, self._steady

@@ -1,11 +1,9 @@
 """The layer that resizes to any size."""
 
-from typing import Any, Unpack
+from typing import Unpack
 
 import keras
 
-from keras_pooling.backend import Tensor
-from keras_pooling.geometry import Shape
 from keras_pooling.hints import (
     Align,
     Boundary,
@@ -14,6 +12,8 @@ from keras_pooling.hints import (
     Ints,
     LayerOptions,
     ResizeKernel,
+    Shape,
+    Tensor,
 )
 from keras_pooling.layers.base import SpatialLayer, register, shapes
 from keras_pooling.layers.masks import apart
@@ -74,7 +74,9 @@ class Resize(SpatialLayer):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return self._settings.output_shape(tuple(input_shape), None)
 
-    def compute_output_spec(self, inputs: Any, **kwargs: Any) -> Any:
+    def compute_output_spec(
+        self, inputs: Tensor, **kwargs: Tensor
+    ) -> keras.KerasTensor:
         x = self._values(inputs)
         shape = self._settings.output_shape(*shapes(x, kwargs.get("like")))
         return keras.KerasTensor(shape, x.dtype)

@@ -4,11 +4,10 @@ A Sequential config stores no edges, so these rules run again on every load and 
 part of the save format.
 """
 
-from typing import Any
-
 import keras
 from keras import layers
 
+from keras_pooling.hints import Tensor
 from keras_pooling.layers import graph
 from keras_pooling.layers.graph import Node
 from keras_pooling.layers.pairing import paired_in
@@ -41,7 +40,9 @@ ADVICE = (
 )
 
 
-def find(layer: Any, x: keras.KerasTensor, cut: bool, lenient: bool = False) -> Node:
+def find(
+    layer: layers.Layer, x: keras.KerasTensor, cut: bool, lenient: bool = False
+) -> Node:
     """The call of the pool to undo. None if it is missing and `x` was `cut` off.
 
     Format 1 was `lenient`: it trusted subclasses, and only counted nested pools.
@@ -75,7 +76,7 @@ def find(layer: Any, x: keras.KerasTensor, cut: bool, lenient: bool = False) -> 
     )
 
 
-def pool_of_indices(indices: Any) -> Node | None:
+def pool_of_indices(indices: Tensor) -> Node | None:
     """The call of the pool that made `indices`, if they come straight from one."""
     node = graph.producer(indices)
     if node is None or not isinstance(node.operation, BasePooling):
@@ -83,7 +84,7 @@ def pool_of_indices(indices: Any) -> Node | None:
     return node
 
 
-def is_cut_off(x: keras.KerasTensor, pool_input: Any) -> bool:
+def is_cut_off(x: keras.KerasTensor, pool_input: Tensor) -> bool:
     """False if `x` is made from the pool's input: then the pool was swapped out."""
     source = graph.producer(pool_input)
     history = graph.ancestors(x, stop=lambda node: node is source)
@@ -137,7 +138,7 @@ def _is_open_model(model: keras.Model) -> bool:
     return bool(outside) or any(_latest_open(y, False) for y in model.outputs)
 
 
-def _undoes(layer: Any) -> bool:
+def _undoes(layer: layers.Layer) -> bool:
     paired = hasattr(layer, "needs_indices")
     return paired and bool(layer.needs_indices or layer.pool)
 

@@ -1,23 +1,26 @@
 """Pixel shuffling layers, and the initializer that goes with them."""
 
 import math
-from typing import Any, ClassVar, Unpack
+from collections.abc import Sequence
+from typing import ClassVar, Unpack
 
 import keras
 from keras import ops
 
 from keras_pooling import arguments
-from keras_pooling.backend import Tensor
-from keras_pooling.geometry import Checks, Shape
 from keras_pooling.hints import (
+    Config,
     DataFormat,
     Ints,
     LayerOptions,
     Order,
+    Shape,
+    Tensor,
 )
 from keras_pooling.layers.base import SpatialLayer, register
 from keras_pooling.layers.masks import apart
 from keras_pooling.ops.shuffling import Shuffling, clean_order, run_shuffling
+from keras_pooling.shapes import Checks
 
 
 class BaseShuffle(SpatialLayer):
@@ -94,7 +97,7 @@ class ICNR(keras.initializers.Initializer):
         self.size, self.order = arguments.sizes(size, "size"), clean_order(order)
         self.initializer = keras.initializers.get(initializer)
 
-    def __call__(self, shape: Any, dtype: Any = None) -> Tensor:
+    def __call__(self, shape: Sequence[int], dtype: str | None = None) -> Tensor:
         *others, filters = shape
         rank = len(shape) - 2
         cells = (
@@ -109,6 +112,6 @@ class ICNR(keras.initializers.Initializer):
         wide = ops.stack([kernel] * cells, -1 if self.order == "torch" else -2)
         return ops.reshape(wide, shape)
 
-    def get_config(self) -> dict[str, Any]:
+    def get_config(self) -> Config:
         initializer = keras.initializers.serialize(self.initializer)
         return {"size": self.size, "initializer": initializer, "order": self.order}

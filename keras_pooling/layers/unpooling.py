@@ -1,18 +1,21 @@
 """Max unpooling layers."""
 
-from typing import Any, ClassVar, Unpack
+from collections.abc import Sequence
+from typing import ClassVar, Unpack
 
 import keras
 
 from keras_pooling import arguments
-from keras_pooling.backend import Tensor
-from keras_pooling.geometry import POOL_ARGUMENTS, Checks, Pool, Undo, resized
+from keras_pooling.geometry import POOL_ARGUMENTS, Pool, Undo
 from keras_pooling.hints import (
     DataFormat,
     Ints,
     LayerOptions,
     Overlap,
     Padding,
+    Shape,
+    Tensor,
+    Tensors,
 )
 from keras_pooling.layers import search
 from keras_pooling.layers.base import register, shapes
@@ -26,6 +29,7 @@ from keras_pooling.ops.unpooling import (
     run_unpooling,
     unpool_by_indices,
 )
+from keras_pooling.shapes import Checks, resized
 
 
 class BaseUnpooling(PairedLayer):
@@ -58,9 +62,9 @@ class BaseUnpooling(PairedLayer):
         clean = arguments.pool_settings(self.rank, **given)
         for name in (*POOL_ARGUMENTS, "data_format"):
             setattr(self, name, clean.get(name))
-        self.output_size = arguments.optional_sizes(
-            output_size, "output_size", self.rank
-        )
+        if output_size is not None:
+            output_size = arguments.per_axis(output_size, "output_size", self.rank)
+        self.output_size = output_size
 
     def _agree(self, paired: PairedPool) -> None:
         if len(paired.pool.windows) != self.rank:
@@ -71,7 +75,7 @@ class BaseUnpooling(PairedLayer):
             )
         self._compare({**paired.pool.settings(), "pool": paired.name}, paired)
 
-    def _accept(self, inputs: Any, paired: PairedPool | None) -> None:
+    def _accept(self, inputs: Tensors, paired: PairedPool | None) -> None:
         indices = _split(inputs)[1]
         pool = paired.pool if paired else self._unpaired(indices)
         if indices is not None:
@@ -79,7 +83,7 @@ class BaseUnpooling(PairedLayer):
         if paired is None and self.data_format is None:
             self.data_format = pool.data_format  # So that a saved model keeps it.
 
-    def _unpaired(self, indices: Any) -> Pool:
+    def _unpaired(self, indices: object) -> Pool:
         if indices is None:
             raise ValueError(
                 f"'{self.name}' finds its pool only while a Sequential or Functional "
@@ -95,7 +99,7 @@ class BaseUnpooling(PairedLayer):
             )
         return self.geometry
 
-    def _undo(self, inputs: Any, paired: PairedPool | None) -> Undo:
+    def _undo(self, inputs: Tensors, paired: PairedPool | None) -> Undo:
         indices = _split(inputs)[1]
         if paired is None:
             return Undo(self._unpaired(indices), self.output_size)
@@ -105,7 +109,7 @@ class BaseUnpooling(PairedLayer):
         return Undo(paired.pool, self.output_size, size)
 
     def call(
-        self, inputs: Any, *, like: Tensor = None, pool_input: Tensor = None
+        self, inputs: Tensors, *, like: Tensor = None, pool_input: Tensor = None
     ) -> Tensor:
         (values, indices), paired = _split(inputs), self._call.paired
         x, undo = self._values(values), self._undo(inputs, paired)
@@ -117,7 +121,9 @@ class BaseUnpooling(PairedLayer):
             y = run_unpooling(settings, x, indices, like, pool_input)
         return apart(y, values)
 
-    def compute_output_spec(self, inputs: Any, **kwargs: Any) -> Any:
+    def compute_output_spec(
+        self, inputs: Tensors, **kwargs: Tensor
+    ) -> keras.KerasTensor:
         values, indices = _split(inputs)
         undo = self._undo(inputs, self._paired(kwargs))
         others = indices, kwargs.get("like"), kwargs.get("pool_input")
@@ -125,15 +131,15 @@ class BaseUnpooling(PairedLayer):
         shape = resized(values.shape, [a.length for a in axes], undo.pool.data_format)
         return keras.KerasTensor(shape, self._output_dtype(values))
 
-    def compute_output_shape(self, input_shape: Any) -> Any:
+    def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
         if not arguments.is_sequence(input_shape[0]):
             self._unpaired(None)
         dtypes = self.compute_dtype, self._unpaired(input_shape[1]).index_dtype
         inputs = list(map(keras.KerasTensor, input_shape, dtypes))
-        return self.compute_output_spec(inputs).shape
+        return tuple(self.compute_output_spec(inputs).shape)
 
 
-def _split(inputs: Any) -> tuple[Any, Any]:
+def _split(inputs: Tensors) -> tuple[Tensor, Tensor]:
     if not isinstance(inputs, list | tuple):
         return inputs, None
     if len(inputs) != 2:

@@ -1,37 +1,29 @@
 """Layers that enlarge or fit a tensor by only moving values."""
 
-from typing import Any, ClassVar, Unpack
+from collections.abc import Sequence
+from typing import ClassVar, Unpack
 
 import keras
 
 from keras_pooling import arguments
-from keras_pooling.backend import Tensor
-from keras_pooling.geometry import (
-    Checks,
-    Shape,
-    Undo,
-    resized,
-    spatial,
-    spatial_rank,
-)
+from keras_pooling.geometry import Undo
 from keras_pooling.hints import (
     DataFormat,
     Ints,
     LayerOptions,
     PaddingMode,
+    Shape,
+    Tensor,
+    Tensors,
 )
 from keras_pooling.layers import search
 from keras_pooling.layers.base import register, shapes
-from keras_pooling.layers.masks import (
-    MaskedLayer,
-    apart,
-    mask_spec,
-    with_channel,
-)
+from keras_pooling.layers.masks import MaskedLayer, apart, mask_spec, with_channel
 from keras_pooling.layers.paired import PairedLayer
 from keras_pooling.layers.pairing import PairedPool
 from keras_pooling.ops.inputs import without_channel
 from keras_pooling.ops.upsampling import Upsampling, run_matching, run_upsampling
+from keras_pooling.shapes import Checks, resized, spatial, spatial_rank
 
 
 class BaseUpsampling(PairedLayer):
@@ -87,7 +79,9 @@ class BaseUpsampling(PairedLayer):
         settings = Upsampling(self._undo(x, self._call.paired), self.repeats)
         return apart(run_upsampling(settings, x, like, pool_input), inputs)
 
-    def compute_output_spec(self, inputs: Any, **kwargs: Any) -> Any:
+    def compute_output_spec(
+        self, inputs: Tensor, **kwargs: Tensor
+    ) -> keras.KerasTensor:
         x = self._values(inputs)
         undo = self._undo(x, self._paired(kwargs))
         given = shapes(x, kwargs.get("like"), kwargs.get("pool_input"))
@@ -95,8 +89,8 @@ class BaseUpsampling(PairedLayer):
         shape = resized(x.shape, sizes, undo.pool.data_format)
         return keras.KerasTensor(shape, x.dtype)
 
-    def compute_output_shape(self, input_shape: Shape) -> Any:
-        return self.compute_output_spec(keras.KerasTensor(input_shape)).shape
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return tuple(self.compute_output_spec(keras.KerasTensor(input_shape)).shape)
 
 
 @register
@@ -159,12 +153,12 @@ class MatchSize(MaskedLayer):
         super().__init__(use_mask, **kwargs)
         self.data_format = arguments.data_format(data_format)
 
-    def call(self, inputs: Any) -> Tensor:
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
         x, reference = _pair(inputs)
         spatial_rank(reference.shape, spatial_rank(x.shape))
         return apart(run_matching(self.data_format, self._values(x), reference), x)
 
-    def _mask(self, inputs: Any, mask: Tensor) -> Tensor:
+    def _mask(self, inputs: Tensors, mask: Tensor) -> Tensor:
         (x, reference), layout = inputs, self.data_format
         if mask is None:
             return None
@@ -173,17 +167,19 @@ class MatchSize(MaskedLayer):
         mask = run_matching(layout, with_channel(mask, x, layout), reference)
         return without_channel(mask, layout)
 
-    def compute_output_shape(self, input_shape: Any) -> Shape:
+    def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
         shape, reference = map(tuple, input_shape)
         spatial_rank(reference, spatial_rank(shape))
         return resized(shape, spatial(reference, self.data_format), self.data_format)
 
-    def compute_output_spec(self, inputs: Any, **_: Any) -> Any:
+    def compute_output_spec(
+        self, inputs: Sequence[Tensor], **_: object
+    ) -> keras.KerasTensor:
         shape = self.compute_output_shape(shapes(*_pair(inputs)))
         return keras.KerasTensor(shape, self._output_dtype(inputs[0]))
 
 
-def _pair(inputs: Any) -> Any:
+def _pair(inputs: object) -> Sequence[Tensor]:
     if not isinstance(inputs, list | tuple) or len(inputs) != 2:
         raise ValueError("MatchSize takes a list of two: `layer([x, reference])`.")
     return inputs

@@ -1,23 +1,17 @@
 """The base of the layers that pool windows."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, Unpack
 
 import keras
 
-from keras_pooling.backend import Tensor
-from keras_pooling.geometry import POOL_ARGUMENTS, Pool, Shape, spatial
+from keras_pooling.geometry import POOL_ARGUMENTS, Pool
+from keras_pooling.hints import LayerOptions, Shape, Tensor, Tensors
 from keras_pooling.layers import graph
+from keras_pooling.layers.graph import Note
 from keras_pooling.layers.masks import MaskedLayer, apart, mask_spec
 from keras_pooling.ops.pooling import pool_mask
 from keras_pooling.passes.tensors import shape_of
-
-
-class Note(NamedTuple):
-    """What a pool was given in this very call, for the layer that undoes it."""
-
-    size: Shape
-    mask: Tensor
-    found: tuple[object, Tensor] | None = None  # Its settings, and its indices.
+from keras_pooling.shapes import spatial
 
 
 class WindowLayer(MaskedLayer):
@@ -26,7 +20,9 @@ class WindowLayer(MaskedLayer):
     return_indices = False
     is_undone = False  # A hint that an unpooling will want its indices.
 
-    def __init__(self, pool: Pool, use_mask: bool, **kwargs: Any) -> None:
+    def __init__(
+        self, pool: Pool, use_mask: bool, **kwargs: Unpack[LayerOptions]
+    ) -> None:
         super().__init__(use_mask, **kwargs)
         for name, value in pool.settings().items():
             setattr(self, name, value)
@@ -37,10 +33,10 @@ class WindowLayer(MaskedLayer):
         given = [getattr(self, name) for name in (*POOL_ARGUMENTS, "data_format")]
         return Pool.of(self.rank, *given)
 
-    def _pool(self, pool: Pool, x: Tensor, mask: Tensor) -> Any:
+    def _pool(self, pool: Pool, x: Tensor, mask: Tensor) -> Tensors:
         raise NotImplementedError
 
-    def call(self, inputs: Tensor, mask: Tensor = None) -> Any:
+    def call(self, inputs: Tensor, mask: Tensor = None) -> Tensors:
         x, pool = self._values(inputs), self.geometry
         pooled = self._pool(pool, x, mask if self.use_mask else None)
         values, indices = pooled if isinstance(pooled, tuple) else (pooled, None)
@@ -58,7 +54,7 @@ class WindowLayer(MaskedLayer):
         graph.set_note(indices, self.name, note())
         return apart(values, inputs), indices
 
-    def _mask(self, inputs: Tensor, mask: Tensor) -> Any:
+    def _mask(self, inputs: Tensor, mask: Tensor) -> Tensors:
         if mask is None:
             return None
         if isinstance(inputs, keras.KerasTensor):
@@ -67,11 +63,11 @@ class WindowLayer(MaskedLayer):
             mask = pool_mask(self.geometry, inputs, mask)
         return (mask, None) if self.return_indices else mask
 
-    def compute_output_shape(self, input_shape: Shape) -> Any:
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
         shape = self.geometry.pooled(tuple(input_shape))
         return (shape, shape) if self.return_indices else shape
 
-    def compute_output_spec(self, inputs: Any, **_: Any) -> Any:
+    def compute_output_spec(self, inputs: Tensor, **_: object) -> Tensors:
         x = self._values(inputs)
         values = keras.KerasTensor(self.geometry.pooled(x.shape), x.dtype)
         if self.return_indices:

@@ -1,18 +1,12 @@
 """Sequential image classifiers."""
 
-from typing import Any
-
 import keras
 from keras import layers
 
 from keras_pooling import arguments
-from keras_pooling.geometry import spatial
-from keras_pooling.hints import (
-    Activation,
-    Downsample,
-    InputShape,
-)
+from keras_pooling.hints import Activation, Downsample, InputShape
 from keras_pooling.models.methods import downsampler
+from keras_pooling.shapes import spatial
 
 
 def vgg16(
@@ -61,7 +55,7 @@ def cifar10_cnn(
     return keras.Sequential(stack, name="cifar10_cnn")
 
 
-def _image_input(input_shape: Any, smallest: int) -> Any:
+def _image_input(input_shape: object, smallest: int) -> keras.KerasTensor:
     shape = arguments.input_shape(input_shape)
     size = spatial((None, *shape), keras.config.image_data_format())
     if len(size) != 2 or None in shape or min(size) < smallest:
@@ -72,6 +66,6 @@ def _image_input(input_shape: Any, smallest: int) -> Any:
     return keras.Input(shape)
 
 
-def _predictions(classes: int, activation: Any) -> layers.Layer:
+def _predictions(classes: int, activation: Activation) -> layers.Layer:
     classes = arguments.classes(classes, activation)
     return layers.Dense(classes, activation, name="predictions")

@@ -1,18 +1,10 @@
 """Models with one output per input pixel, for 1 to 3 spatial axes of any size."""
 
-from typing import Any
-
 import keras
 from keras import KerasTensor, layers
 
 from keras_pooling import arguments
-from keras_pooling.hints import (
-    Activation,
-    Downsample,
-    InputShape,
-    Ints,
-    Upsample,
-)
+from keras_pooling.hints import Activation, Downsample, InputShape, Ints, Upsample
 from keras_pooling.models.methods import Resampler, channel_axis, convolve
 
 
@@ -28,12 +20,11 @@ def segnet(
     pool_size: Ints = 2,
 ) -> keras.Model:
     """SegNet (Badrinarayanan et al., 2017): only indices reach the decoder."""
-    inputs, widths, classes = _check(
-        input_shape, widths, classes, classifier_activation
+    inputs, widths, depths = _check(
+        input_shape, widths, 1 if depths is None else depths
     )
-    depths = _depths(depths, widths, 1)
-    size = arguments.per_axis(pool_size, "pool_size", inputs.ndim - 2)
-    resampler = Resampler(downsample, upsample, size)
+    classes = arguments.classes(classes, classifier_activation)
+    resampler = Resampler(downsample, upsample, pool_size, inputs.ndim - 2)
     x, levels = inputs, []
     for i, width in enumerate(widths):
         x, level = resampler.down(_block(x, width, depths[i]), f"down{i + 1}")
@@ -56,12 +47,11 @@ def unet(
     pool_size: Ints = 2,
 ) -> keras.Model:
     """U-Net (Ronneberger et al., 2015): the decoder concatenates the skips."""
-    inputs, widths, classes = _check(
-        input_shape, widths, classes, classifier_activation
+    inputs, widths, depths = _check(
+        input_shape, widths, 2 if depths is None else depths
     )
-    depths = _depths(depths, widths, 2)
-    size = arguments.per_axis(pool_size, "pool_size", inputs.ndim - 2)
-    resampler = Resampler(downsample, upsample, size)
+    classes = arguments.classes(classes, classifier_activation)
+    resampler = Resampler(downsample, upsample, pool_size, inputs.ndim - 2)
     x, levels = inputs, []
     for i, width in enumerate(widths[:-1]):
         x, level = resampler.down(_block(x, width, depths[i]), f"down{i + 1}")
@@ -86,12 +76,11 @@ def fcn(
     pool_size: Ints = 2,
 ) -> keras.Model:
     """FCN (Long et al., 2015): it adds the score maps of the last three pools."""
-    inputs, widths, classes = _check(
-        input_shape, widths, classes, classifier_activation
+    inputs, widths, depths = _check(
+        input_shape, widths, 2 if depths is None else depths
     )
-    depths = _depths(depths, widths, 2)
-    size = arguments.per_axis(pool_size, "pool_size", inputs.ndim - 2)
-    resampler = Resampler(downsample, upsample, size)
+    classes = arguments.classes(classes, classifier_activation)
+    resampler = Resampler(downsample, upsample, pool_size, inputs.ndim - 2)
     x, levels, pooled = inputs, [], []
     for i, width in enumerate(widths):
         x, level = resampler.down(_block(x, width, depths[i]), f"down{i + 1}")
@@ -106,8 +95,9 @@ def fcn(
 
 
 def _check(
-    input_shape: Any, widths: Any, classes: int, activation: Any
-) -> tuple[KerasTensor, list[int], int]:
+    input_shape: object, widths: object, depths: object
+) -> tuple[KerasTensor, list[int], list[int]]:
+    """The input, and the channels and the convolutions of each level."""
     inputs = keras.Input(arguments.input_shape(input_shape))
     if inputs.shape[channel_axis()] is None:
         raise ValueError(
@@ -118,20 +108,17 @@ def _check(
         raise ValueError(
             f"`widths` must list each level's channels. Received: widths={widths!r}"
         )
-    clean = [arguments.whole(width, "widths", received=widths) for width in widths]
-    return inputs, clean, arguments.classes(classes, activation)
-
-
-def _depths(depths: Any, widths: list[int], default: int) -> list[int]:
-    """The convolutions of each level."""
-    each: Any = default if depths is None else depths
-    each = each if arguments.is_sequence(each) else [each] * len(widths)
+    each = depths if arguments.is_sequence(depths) else [depths] * len(widths)
     if len(each) != len(widths):
         raise ValueError(
             f"`depths` must have one entry for each of the {len(widths)} `widths`. "
             f"Received: depths={depths!r}"
         )
-    return [arguments.whole(depth, "depths", received=depths) for depth in each]
+    return (
+        inputs,
+        [arguments.whole(width, "widths", received=widths) for width in widths],
+        [arguments.whole(depth, "depths", received=depths) for depth in each],
+    )
 
 
 def _block(x: KerasTensor, width: int, depth: int) -> KerasTensor:
@@ -144,7 +131,7 @@ def _block(x: KerasTensor, width: int, depth: int) -> KerasTensor:
 
 
 def _model(
-    inputs: KerasTensor, scores: KerasTensor, activation: Any, name: str
+    inputs: KerasTensor, scores: KerasTensor, activation: Activation, name: str
 ) -> keras.Model:
     if keras.activations.get(activation) is keras.activations.softmax:
         last = layers.Softmax(channel_axis(), name="predictions")

@@ -2,19 +2,19 @@
 
 import functools
 import math
-from typing import Any, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
 import keras
 import numpy as np
 from keras import KerasTensor, layers
 
 from keras_pooling import arguments
-from keras_pooling.geometry import channel_dim, spatial
 from keras_pooling.hints import Downsample, KernelName, Upsample
-from keras_pooling.layers import pooling, unpooling
+from keras_pooling.layers import averaging, pooling, unpooling
 from keras_pooling.layers.filters import BlurPool, FilteredUpsample
 from keras_pooling.layers.shuffling import ICNR, PixelShuffle
 from keras_pooling.layers.upsampling import BedOfNails, MatchSize, NNUpsample
+from keras_pooling.shapes import channel_dim, spatial
 
 DOWNSAMPLE: tuple[Downsample, ...] = get_args(Downsample)
 UPSAMPLE: tuple[Upsample, ...] = get_args(Upsample)
@@ -25,7 +25,7 @@ def channel_axis() -> int:
     return channel_dim(keras.config.image_data_format())
 
 
-def convolve(x: KerasTensor, filters: int, size: int, **kwargs: Any) -> KerasTensor:
+def convolve(x: KerasTensor, filters: int, size: int, **kwargs: object) -> KerasTensor:
     """A convolution that keeps the size, with as many spatial axes as `x` has."""
     return getattr(layers, f"Conv{x.ndim - 2}D")(
         filters, size, padding="same", **kwargs
@@ -38,15 +38,14 @@ def downsampler(
     channels: int,
     name: str,
     padding: str,
-    **pool: Any,
+    **pool: bool,
 ) -> list[layers.Layer]:
     """Layers that shrink by `size`. "valid" rounds odd sizes down and "same" up."""
     method = arguments.choice(method, "downsample", DOWNSAMPLE)
     rank = len(size)
     if method == "average":
-        return [
-            getattr(layers, f"AveragePooling{rank}D")(size, size, padding, name=name)
-        ]
+        mean = getattr(averaging, f"AveragePooling{rank}D")
+        return [mean(size, size, padding, name=name)]
     if method == "strided_conv":
         conv = getattr(layers, f"Conv{rank}D")
         return [conv(channels, size, size, padding, activation="relu", name=name)]
@@ -67,8 +66,8 @@ class Level(NamedTuple):
 class Resampler:
     """Takes an encoder down, and its decoder back up to the same sizes."""
 
-    def __init__(self, downsample: str, upsample: str, size: tuple[int, ...]) -> None:
-        self.size = size
+    def __init__(self, downsample: str, upsample: str, size: object, rank: int) -> None:
+        self.size = arguments.per_axis(size, "pool_size", rank)
         self.downsample = arguments.choice(downsample, "downsample", DOWNSAMPLE)
         self.upsample = arguments.choice(upsample, "upsample", UPSAMPLE)
         self.unpools = self.upsample == "max_unpool"
@@ -123,7 +122,7 @@ class Resampler:
         return x
 
 
-def _spline(size: tuple[int, ...]) -> Any:
+def _spline(size: tuple[int, ...]) -> np.ndarray:
     """Four boxes convolved, which keep a constant constant: (1, 4, 6, 4, 1) for 2."""
     widths = sorted(set(size) - {1}) or [1]
     return functools.reduce(np.convolve, [np.ones(n) for n in (widths * 4)[:4]])

@@ -4,13 +4,9 @@ import functools
 from typing import NamedTuple
 
 from keras_pooling import arguments, plan
-from keras_pooling.backend import Tensor, backend
+from keras_pooling.backend import backend
 from keras_pooling.geometry import Pool
-from keras_pooling.hints import (
-    DataFormat,
-    Ints,
-    Padding,
-)
+from keras_pooling.hints import DataFormat, Ints, Padding, Tensor
 from keras_pooling.jobs import Sums
 from keras_pooling.ops.inputs import as_floats, as_tensor
 from keras_pooling.ops.pooling import prepare

@@ -1,28 +1,17 @@
 """Decimation and filtered upsampling, over one separable filter."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from keras_pooling import arguments, kernels, plan
-from keras_pooling.backend import Tensor, backend
-from keras_pooling.geometry import (
-    Shape,
-    refuse_empty,
-    refuse_long,
-    spatial_dims,
-    spatial_rank,
-)
-from keras_pooling.hints import (
-    Boundary,
-    DataFormat,
-    FilterKernel,
-    Ints,
-)
+from keras_pooling.backend import backend
+from keras_pooling.hints import Boundary, DataFormat, FilterKernel, Ints, Shape, Tensor
 from keras_pooling.jobs import Filters, Line
 from keras_pooling.kernels import Filter, Kernel
 from keras_pooling.ops.inputs import as_floats, as_tensor, described
 from keras_pooling.passes.filters import filters
 from keras_pooling.passes.pieces import linear_map
 from keras_pooling.passes.tensors import shape_of
+from keras_pooling.shapes import refuse_empty, refuse_long, spatial_dims, spatial_rank
 
 
 class Filtering(NamedTuple):
@@ -54,7 +43,7 @@ class Filtering(NamedTuple):
 
     @classmethod
     def blur(
-        cls, shape: Shape, filter_size: object, strides: object, data_format: Any
+        cls, shape: Shape, filter_size: object, strides: object, data_format: object
     ) -> "Filtering":
         rank = arguments.fixed_rank(filter_size=filter_size, strides=strides)
         rank = spatial_rank(shape, rank)

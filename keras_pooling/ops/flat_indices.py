@@ -2,25 +2,28 @@
 
 import math
 import operator
-from typing import Any
 
 import keras
 from keras import ops
 
 from keras_pooling import arguments
-from keras_pooling.backend import Tensor, backend
-from keras_pooling.geometry import Checks, Pool, Shape, resized, show, spatial_rank
+from keras_pooling.backend import backend
+from keras_pooling.geometry import Pool
 from keras_pooling.hints import (
     Convention,
     DataFormat,
     InputShape,
     Ints,
     Padding,
+    Shape,
+    Size,
+    Tensor,
 )
 from keras_pooling.ops.inputs import as_tensor
 from keras_pooling.ops.unpooling import check_index_dtype, check_index_range
 from keras_pooling.passes import scatter
 from keras_pooling.passes.tensors import along, cast, dtype_of, shape_of
+from keras_pooling.shapes import Checks, resized, show, spatial_rank
 
 # What a flat index counts, slowest first: (b)atch, (c)hannels and (s)patial cells.
 _CONVENTIONS = {
@@ -35,7 +38,11 @@ class _Layout:
     """One convention for one pool: `flat = spatial position * step + offset`."""
 
     def __init__(
-        self, indices: Tensor, input_shape: Any, convention: str, pool: Pool
+        self,
+        indices: Tensor,
+        input_shape: InputShape | Tensor,
+        convention: str,
+        pool: Pool,
     ) -> None:
         order = _CONVENTIONS[arguments.choice(convention, "convention", _CONVENTIONS)]
         pooled = shape_of(indices)
@@ -82,8 +89,8 @@ class _Layout:
         return position * self.step + self.offset
 
 
-def _whole_shape(input_shape: Any, batch: Any) -> Shape:
-    def size(n: Any) -> Any:
+def _whole_shape(input_shape: InputShape | Tensor, batch: Size) -> Shape:
+    def size(n: Size) -> Size:
         if ops.is_tensor(n) and not backend.is_concrete(n):
             return n
         return arguments.whole(n, "input_shape", 0, input_shape)
@@ -92,7 +99,7 @@ def _whole_shape(input_shape: Any, batch: Any) -> Shape:
     return (batch if first is None else size(first), *map(size, rest))
 
 
-def _pool(indices: Tensor, input_shape: Any, *geometry: Any) -> Pool:
+def _pool(indices: Tensor, input_shape: InputShape | Tensor, *geometry: object) -> Pool:
     rank = spatial_rank(indices.shape, arguments.fixed_rank(pool_size=geometry[0]))
     if not arguments.is_sequence(input_shape) or len(input_shape) != rank + 2:
         raise ValueError(

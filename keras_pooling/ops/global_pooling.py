@@ -1,12 +1,18 @@
 """Max and min pooling over all the spatial axes."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from keras_pooling import arguments, plan
-from keras_pooling.backend import Linear, Step, Tensor, backend
-from keras_pooling.geometry import (
-    Axis,
+from keras_pooling.backend import Linear, Step, backend
+from keras_pooling.geometry import Axis
+from keras_pooling.hints import DataFormat, Tensor
+from keras_pooling.jobs import Windows
+from keras_pooling.ops.inputs import as_tensor, described, fitted_mask
+from keras_pooling.passes import whole
+from keras_pooling.passes.tensors import shape_of
+from keras_pooling.plan import Route
+from keras_pooling.shapes import (
     Checks,
     channel_dim,
     refuse_empty,
@@ -16,14 +22,6 @@ from keras_pooling.geometry import (
     spatial_dims,
     spatial_rank,
 )
-from keras_pooling.hints import (
-    DataFormat,
-)
-from keras_pooling.jobs import Windows
-from keras_pooling.ops.inputs import as_tensor, described, fitted_mask
-from keras_pooling.passes import whole
-from keras_pooling.passes.tensors import shape_of
-from keras_pooling.plan import Route
 
 
 class GlobalPooling(NamedTuple):
@@ -69,7 +67,7 @@ def run_global_pooling(settings: GlobalPooling, x: Tensor, mask: Tensor) -> Tens
     return y if settings.keepdims else backend.reshape(y, flat)
 
 
-def _pool(largest: bool, inputs: Tensor, mask: Tensor, *settings: Any) -> Tensor:
+def _pool(largest: bool, inputs: Tensor, mask: Tensor, *settings: object) -> Tensor:
     x = as_tensor(inputs)
     spatial_rank(x.shape)
     return run_global_pooling(GlobalPooling.of(largest, *settings), x, as_tensor(mask))

@@ -1,25 +1,16 @@
 """Takes in what users pass as tensors."""
 
-from typing import Any
-
 import keras
 import numpy as np
 from keras import ops
 
-from keras_pooling.backend import Tensor, backend
-from keras_pooling.geometry import (
-    Checks,
-    Shape,
-    channel_dim,
-    known,
-    one_channel,
-    show,
-    spatial,
-)
+from keras_pooling.backend import backend
+from keras_pooling.hints import Shape, Tensor
 from keras_pooling.passes.tensors import cast, dtype_of, shape_of
+from keras_pooling.shapes import Checks, channel_dim, known, one_channel, show, spatial
 
 
-def as_tensor(x: Any) -> Tensor:
+def as_tensor(x: object) -> Tensor:
     """`x` as a tensor of the backend, with every integer intact."""
     if isinstance(x, keras.KerasTensor):
         raise ValueError(

@@ -1,17 +1,13 @@
 """Max and min pooling."""
 
-from typing import Any, Literal, NamedTuple, Protocol, TypedDict, Unpack, overload
+from typing import Literal, NamedTuple, Protocol, TypedDict, Unpack, overload
 
 from keras import ops
 
 from keras_pooling import arguments, plan
-from keras_pooling.backend import Linear, Tensor, backend
-from keras_pooling.geometry import Axis, Checks, Pool
-from keras_pooling.hints import (
-    DataFormat,
-    Ints,
-    Padding,
-)
+from keras_pooling.backend import Linear, backend
+from keras_pooling.geometry import Pool, only
+from keras_pooling.hints import DataFormat, Ints, Padding, Tensor, Tensors
 from keras_pooling.jobs import Windows
 from keras_pooling.ops.inputs import as_tensor, described, fitted_mask, without_channel
 from keras_pooling.passes import masks, matching
@@ -19,6 +15,7 @@ from keras_pooling.passes import pooling as passes
 from keras_pooling.passes.pieces import step_of
 from keras_pooling.passes.tensors import cast, shape_of
 from keras_pooling.plan import Route
+from keras_pooling.shapes import Checks
 
 
 class Pooling(NamedTuple):
@@ -30,7 +27,7 @@ class Pooling(NamedTuple):
 
 
 @backend.compiled
-def run_pooling(settings: Pooling, x: Tensor, mask: Tensor) -> Any:
+def run_pooling(settings: Pooling, x: Tensor, mask: Tensor) -> Tensors:
     job, x, mask = prepare(settings.pool, settings.largest, x, mask)
     if mask is None:
         job = job._replace(steady=settings.steady)
@@ -89,12 +86,10 @@ def _pool(job: Windows, x: Tensor, return_indices: bool) -> tuple[Tensor, Tensor
         return backend.apply(placing(job, indices).transposed, x), indices
     indices = find_indices(job, x) if return_indices else None
     if route is Route.BY_AXES:  # The last first, which picks the same cells.
-        for axis in reversed(job.axes):
-            shape = shape_of(x)
-            axes = [Axis.identity(a.dim, shape[a.dim]) for a in job.axes]
-            axes[axis.dim - job.axes[0].dim] = axis
-            if not axis.is_identity:
-                x = _pool(job._replace(axes=tuple(axes)), x, False)[0]
+        for i in reversed(range(len(job.axes))):
+            if not job.axes[i].is_identity:
+                part = job._replace(axes=only(job.axes, [i], shape_of(x)))
+                x = _pool(part, x, False)[0]
         return x, indices
 
     def derivative(x: Tensor) -> Linear:

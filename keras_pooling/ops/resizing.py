@@ -3,26 +3,13 @@
 import math
 import operator
 from fractions import Fraction
-from typing import Any, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 from keras import ops
 
 from keras_pooling import arguments, kernels, plan
-from keras_pooling.backend import Tensor, backend
-from keras_pooling.geometry import (
-    MAX_LENGTH,
-    Checks,
-    Shape,
-    known,
-    refuse_empty,
-    refuse_long,
-    resized,
-    show,
-    spatial,
-    spatial_dims,
-    spatial_rank,
-)
+from keras_pooling.backend import backend
 from keras_pooling.hints import (
     Align,
     Boundary,
@@ -30,6 +17,9 @@ from keras_pooling.hints import (
     Floats,
     Ints,
     ResizeKernel,
+    Shape,
+    Size,
+    Tensor,
 )
 from keras_pooling.jobs import Resizing, Stretch
 from keras_pooling.ops.filters import Filtering, run_filtering
@@ -38,6 +28,18 @@ from keras_pooling.ops.upsampling import Upsampling, run_upsampling
 from keras_pooling.passes import resizing
 from keras_pooling.passes.pieces import linear_map
 from keras_pooling.passes.tensors import cast, dtype_of, shape_of
+from keras_pooling.shapes import (
+    MAX_LENGTH,
+    Checks,
+    known,
+    refuse_empty,
+    refuse_long,
+    resized,
+    show,
+    size_like,
+    spatial_dims,
+    spatial_rank,
+)
 
 
 class Resampling(NamedTuple):
@@ -57,7 +59,7 @@ class Resampling(NamedTuple):
         """Checks a user's arguments, given in the order of the fields."""
         size, kernel, scale, align, antialias, boundary, cubic_a, data_format = values
         clean = cls(
-            arguments.output_sizes(size),
+            None if size is None else arguments.sizes(size, "size", limited=False),
             arguments.choice(kernel, "kernel", get_args(ResizeKernel)),
             arguments.scales(scale),
             arguments.choice(align, "align", get_args(Align)),
@@ -81,15 +83,10 @@ class Resampling(NamedTuple):
         if len(given) != 1:
             raise ValueError(self._one_of(like))
         rank = spatial_rank(shape, arguments.fixed_rank(size=self.size, s=self.scale))
-        if like is not None and len(like) != len(shape):
-            raise ValueError(
-                f"`like` must have {len(shape)} axes, as the input does. Received: "
-                f"`like` of shape {show(like)}"
-            )
         layout = self.data_format
+        wanted: Size = given[0] if like is None else size_like(like, rank, layout)
         refuse_empty(shape, layout)
         refuse_empty(like or shape, layout)
-        wanted: Any = given[0] if like is None else spatial(like, layout)
         wanted = wanted if isinstance(wanted, tuple) else (wanted,) * rank
         axes = [
             Stretch(dim, shape[dim], n)

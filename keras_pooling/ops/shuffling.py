@@ -1,15 +1,19 @@
 """Pixel shuffling, and its reverse."""
 
 import math
-from typing import Any, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
 from keras_pooling import arguments, plan
-from keras_pooling.backend import Tensor, backend
-from keras_pooling.geometry import (
-    Axis,
+from keras_pooling.backend import backend
+from keras_pooling.geometry import Axis
+from keras_pooling.hints import DataFormat, Ints, Order, Shape, Size, Tensor
+from keras_pooling.jobs import Shuffle
+from keras_pooling.ops.inputs import as_tensor, described
+from keras_pooling.passes.pieces import linear_map
+from keras_pooling.passes.shuffle import shuffle
+from keras_pooling.passes.tensors import shape_of
+from keras_pooling.shapes import (
     Checks,
-    Shape,
-    Size,
     channel_dim,
     refuse_empty,
     refuse_long,
@@ -17,16 +21,6 @@ from keras_pooling.geometry import (
     spatial_dims,
     spatial_rank,
 )
-from keras_pooling.hints import (
-    DataFormat,
-    Ints,
-    Order,
-)
-from keras_pooling.jobs import Shuffle
-from keras_pooling.ops.inputs import as_tensor, described
-from keras_pooling.passes.pieces import linear_map
-from keras_pooling.passes.shuffle import shuffle
-from keras_pooling.passes.tensors import shape_of
 
 
 def clean_order(value: object) -> str:
@@ -41,7 +35,12 @@ class Shuffling(NamedTuple):
 
     @classmethod
     def of(
-        cls, shape: Shape, to_space: bool, size: object, order: object, data_format: Any
+        cls,
+        shape: Shape,
+        to_space: bool,
+        size: object,
+        order: object,
+        data_format: object,
     ) -> "Shuffling":
         rank = spatial_rank(shape, arguments.fixed_rank(size=size))
         size = arguments.per_axis(size, "size", rank)

@@ -1,24 +1,20 @@
 """Max unpooling."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
 import keras
 
 from keras_pooling import arguments
-from keras_pooling.backend import Tensor, backend
-from keras_pooling.geometry import Axis, Checks, Pool, Shape, Undo, show
-from keras_pooling.hints import (
-    DataFormat,
-    Ints,
-    Overlap,
-    Padding,
-)
+from keras_pooling.backend import backend
+from keras_pooling.geometry import Axis, Pool, Undo
+from keras_pooling.hints import DataFormat, Ints, Overlap, Padding, Shape, Tensor
 from keras_pooling.jobs import Windows
 from keras_pooling.ops.inputs import as_tensor, described
 from keras_pooling.ops.pooling import placing
 from keras_pooling.passes import scatter
 from keras_pooling.passes.tensors import shape_of
+from keras_pooling.shapes import Checks, show
 
 
 def clean_overlap(value: object) -> str:
@@ -63,7 +59,7 @@ class Unpooling(NamedTuple):
         return axes
 
 
-def check_index_dtype(indices: Any, pool: Pool) -> None:
+def check_index_dtype(indices: object, pool: Pool) -> None:
     """Refuses foreign indices. Call it before a conversion can narrow them."""
     dtype = getattr(indices, "dtype", None)
     dtype = keras.backend.standardize_dtype(dtype) if dtype is not None else None

@@ -5,24 +5,15 @@ from typing import NamedTuple
 from keras import ops
 
 from keras_pooling import arguments, plan
-from keras_pooling.backend import Tensor, backend
-from keras_pooling.geometry import (
-    Axis,
-    Checks,
-    Pool,
-    Shape,
-    Undo,
-    one_channel,
-    refuse_large,
-    spatial_dims,
-    spatial_rank,
-)
-from keras_pooling.hints import DataFormat, Ints, PaddingMode
+from keras_pooling.backend import backend
+from keras_pooling.geometry import Axis, Pool, Undo, refuse_large
+from keras_pooling.hints import DataFormat, Ints, PaddingMode, Shape, Tensor
 from keras_pooling.jobs import Blocks
 from keras_pooling.ops.inputs import as_tensor, described
 from keras_pooling.passes.blocks import blocks
 from keras_pooling.passes.pieces import linear_map
 from keras_pooling.passes.tensors import shape_of
+from keras_pooling.shapes import Checks, one_channel, spatial_dims, spatial_rank
 
 
 class Upsampling(NamedTuple):

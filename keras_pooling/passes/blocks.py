@@ -1,16 +1,17 @@
 """Upsampling that only moves values, and its transpose."""
 
 import math
-from typing import Any
 
-from keras_pooling.backend import Tensor, backend
-from keras_pooling.geometry import Axis, Size
+from keras_pooling.backend import backend
+from keras_pooling.geometry import Axis
+from keras_pooling.hints import Size, Tensor
 from keras_pooling.jobs import Blocks
 from keras_pooling.passes import tables
 from keras_pooling.passes.tables import Table
 from keras_pooling.passes.tensors import (
     arrays_for,
     cast,
+    counting,
     fitted,
     folded,
     least,
@@ -49,14 +50,10 @@ def _before(axis: Axis) -> Size:
     return least(axis.before, axis.stride - 1) if axis.stride > 1 else 0
 
 
-def _arrays(axis: Axis) -> Any:
-    return arrays_for(axis.before, axis.length, axis.outputs)
-
-
-def _blocks_of(axis: Axis) -> Any:
+def _blocks_of(axis: Axis) -> Tensor:
     """The block that each cell takes its value from."""
-    xp = _arrays(axis)
-    position = xp.arange(axis.length, dtype="int32")
+    xp = arrays_for(axis)
+    position = counting(axis.length, axis)
     return xp.minimum((position + _before(axis)) // axis.stride, axis.outputs - 1)
 
 
@@ -67,25 +64,25 @@ def _keeps(axis: Axis) -> bool:
 def _table(job: Blocks, axis: Axis) -> Table | None:
     if _keeps(axis):
         return None
-    xp, block = _arrays(axis), _blocks_of(axis)[None]
+    xp, block = arrays_for(axis), _blocks_of(axis)[None]
     if job.repeat:
         return Table(axis.dim, block)
     start = xp.maximum(block * axis.stride - _before(axis), 0)
-    return Table(axis.dim, block, xp.arange(axis.length, dtype="int32") == start)
+    return Table(axis.dim, block, counting(axis.length, axis) == start)
 
 
 def _transposed_table(job: Blocks, axis: Axis) -> Table | None:
     if _keeps(axis):
         return None
-    xp = _arrays(axis)
-    block = xp.arange(axis.outputs, dtype="int32")
+    xp = arrays_for(axis)
+    block = counting(axis.outputs, axis)
     start, end = block * axis.stride - _before(axis), axis.length
     if job.repeat:
         end = xp.where(
             block == axis.outputs - 1, end, xp.minimum(start + axis.stride, end)
         )
     terms = longest_block(axis) if job.repeat else 1
-    cells = xp.maximum(start, 0) + xp.arange(terms, dtype="int32")[:, None]
+    cells = xp.maximum(start, 0) + counting(terms, axis)[:, None]
     return Table(axis.dim, xp.minimum(cells, axis.length - 1), cells < end)
 
 

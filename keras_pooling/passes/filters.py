@@ -1,12 +1,12 @@
 """One separable filter, which decimates or upsamples, and its transpose."""
 
 from collections.abc import Sequence
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
-from keras_pooling.backend import Tensor, backend
-from keras_pooling.geometry import Size
+from keras_pooling.backend import backend
+from keras_pooling.hints import Size, Tensor
 from keras_pooling.jobs import Filters, Line
 from keras_pooling.kernels import EXTENDED
 from keras_pooling.passes import tables
@@ -15,6 +15,7 @@ from keras_pooling.passes.tensors import (
     along,
     arrays_for,
     cast,
+    counting,
     dividend,
     dtype_of,
     least,
@@ -54,37 +55,31 @@ def _convolve(plan: Plan, job: Filters, x: Tensor) -> Tensor:
     return y * gain
 
 
-def _gains(line: Line, x: Tensor) -> Any:
+def _gains(line: Line, x: Tensor) -> Tensor:
     """`_gain` of every output. Only those near an end need working out."""
     count = line.outputs
-    if _arrays(line) is np:
-        return _gain(line, _range(line, count), x)
+    if arrays_for(line) is np:
+        return _gain(line, counting(count, line), x)
     front = least(line.margin * len(line.filter.phases), count)
     back = least(front, count - front)
-    first = _gain(line, _range(line, front), x)
-    last = _gain(line, _range(line, back) + (count - back), x)
-    ones = cast(_range(line, count - front - back) >= 0, dtype_of(first))
+    first = _gain(line, counting(front, line), x)
+    last = _gain(line, counting(back, line) + (count - back), x)
+    ones = cast(counting(count - front - back, line) >= 0, dtype_of(first))
     return backend.concatenate([first, ones, last], 0)
 
 
-def _arrays(line: Line) -> Any:
-    return arrays_for(line.length, line.outputs)
-
-
-def _range(line: Line, count: Size) -> Any:
-    return _arrays(line).arange(count, dtype="int32")
-
-
-def _origin(line: Line, output: Any) -> tuple[Any, Any]:
+def _origin(line: Line, output: Tensor) -> tuple[Tensor, Tensor]:
     """The first input and the phase of these outputs."""
     fir = line.filter
     position = output * fir.step + fir.shift
     return position // len(fir.phases) - fir.before, position % len(fir.phases)
 
 
-def _entries(line: Line, boundary: str, output: Any, tap: Any, x: Tensor) -> Any:
+def _entries(
+    line: Line, boundary: str, output: Tensor, tap: Tensor, x: Tensor
+) -> Tensor:
     """The input that a tap of an output reads, and its weight."""
-    xp, fir = _arrays(line), line.filter
+    xp, fir = arrays_for(line), line.filter
     first, phase = _origin(line, output)
     wanted = first + tap
     weights = _look_up(np.ravel(fir.phases), phase * fir.width + tap, x)
@@ -94,8 +89,8 @@ def _entries(line: Line, boundary: str, output: Any, tap: Any, x: Tensor) -> Any
 
 
 def bounded(
-    xp: Any, boundary: str, length: Size, wanted: Any, weights: Any = None
-) -> tuple[Any, Any]:
+    xp: ModuleType, boundary: str, length: Size, wanted: Tensor, weights: Tensor = None
+) -> tuple[Tensor, Tensor]:
     """The real cells that stand in for the `wanted` ones, and their weights."""
     if boundary == "reflect":
         period = xp.maximum(2 * length - 2, 1)
@@ -108,29 +103,29 @@ def bounded(
 
 
 def _table(line: Line, boundary: str, x: Tensor) -> Table:
-    outputs, taps = _range(line, line.outputs), _range(line, line.filter.width)
+    outputs, taps = counting(line.outputs, line), counting(line.filter.width, line)
     return Table(line.dim, *_entries(line, boundary, outputs, taps[:, None], x))
 
 
 def _transposed_table(line: Line, boundary: str, x: Tensor) -> Table:
     """For each input, the run of outputs that can read it."""
-    xp, fir, cell = _arrays(line), line.filter, _range(line, line.length)
+    xp, fir, cell = arrays_for(line), line.filter, counting(line.length, line)
     lowest = (cell - fir.reach(boundary)[1]) * len(fir.phases) - fir.shift
     first = (xp.maximum(lowest, 0) + fir.step - 1) // fir.step
-    wanted = first + _range(line, fir.readers(boundary))[:, None]
+    wanted = first + counting(fir.readers(boundary), line)[:, None]
     outputs = xp.minimum(wanted, line.outputs - 1)
     # One tap of an output reads the cell, unless the boundary brings others to it.
     taps = [xp.clip(cell - _origin(line, outputs)[0], 0, fir.width - 1)]
-    total: Any = 0
+    total: Tensor = 0
     for tap in range(fir.width) if boundary in EXTENDED else taps:
         places, weights = _entries(line, boundary, outputs, tap, x)
         total = total + xp.where((places == cell) & (outputs == wanted), weights, 0)
     return Table(line.dim, outputs, total)
 
 
-def _gain(line: Line, output: Any, x: Tensor) -> Any:
+def _gain(line: Line, output: Tensor, x: Tensor) -> Tensor:
     """For these outputs, what makes up for the taps that fall outside."""
-    xp, fir = _arrays(line), line.filter
+    xp, fir = arrays_for(line), line.filter
     first, phase = _origin(line, output)
     sums = np.cumsum([(0.0, *taps) for taps in fir.phases], axis=1).ravel()
     row = phase * (fir.width + 1)
@@ -144,7 +139,7 @@ def _gain(line: Line, output: Any, x: Tensor) -> Any:
     return xp.where(nothing, 1, whole / xp.where(nothing, 1, inside))
 
 
-def _look_up(table: np.ndarray, index: Any, x: Tensor) -> Any:
+def _look_up(table: np.ndarray, index: Tensor, x: Tensor) -> Tensor:
     if isinstance(index, np.ndarray):
         return table[index]
     dtype = "float64" if dtype_of(x) == "float64" else "float32"
@@ -158,12 +153,12 @@ def _extended(x: Tensor, lines: Sequence[Line], boundary: str) -> Tensor:
     for line in reversed(lines):
         fir = line.filter
         ends = (
-            _range(line, fir.before) - fir.before,
-            line.length + _range(line, fir.after),
+            counting(fir.before, line) - fir.before,
+            line.length + counting(fir.after, line),
         )
         front, back = (
             backend.take(
-                x, bounded(_arrays(line), boundary, line.length, end)[0], line.dim
+                x, bounded(arrays_for(line), boundary, line.length, end)[0], line.dim
             )
             for end in ends
         )

@@ -5,7 +5,8 @@ import math
 import numpy as np
 from keras import ops
 
-from keras_pooling.backend import Tensor, backend
+from keras_pooling.backend import backend
+from keras_pooling.hints import Tensor
 from keras_pooling.jobs import Windows
 from keras_pooling.passes import pooling
 from keras_pooling.passes.tensors import cast, select, stored

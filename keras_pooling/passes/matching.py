@@ -8,7 +8,8 @@ import math
 
 from keras import ops
 
-from keras_pooling.backend import Tensor, backend
+from keras_pooling.backend import backend
+from keras_pooling.hints import Tensor
 from keras_pooling.jobs import Windows
 from keras_pooling.passes.tensors import along, cast
 from keras_pooling.plan import Plan, Route

@@ -7,15 +7,26 @@ and phases stay. What its false ends spoil lies in a margin, which is cropped.
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from keras_pooling.backend import Linear, Step, Tensor, backend
-from keras_pooling.geometry import Size, known
-from keras_pooling.jobs import Job, Resizing, Windows
+from keras_pooling.backend import Linear, Step, backend
+from keras_pooling.geometry import Axis
+from keras_pooling.hints import Size, Tensor
+from keras_pooling.jobs import (
+    Blocks,
+    Filters,
+    Job,
+    Line,
+    Resizing,
+    Shuffle,
+    Sums,
+    Windows,
+    with_axes,
+)
 from keras_pooling.passes.tensors import least, shape_of
 from keras_pooling.plan import MIN_PIECES, PIECE, Plan, Planner
+from keras_pooling.shapes import known
 
 
 def count_pieces(plan: Plan, total: Size, each: Size) -> Size:
@@ -31,10 +42,16 @@ class _InPieces:
     function: Callable[..., Tensor]
     dtype: str | None
 
-    def __call__(self, plan: Plan, job: Any, *tensors: Tensor) -> Tensor:
+    def __call__(
+        self,
+        plan: Plan,
+        job: Windows | Blocks | Filters | Sums | Shuffle,
+        *tensors: Tensor,
+    ) -> Tensor:
         if plan.pieces == 1:
             return self.function(plan, job, *tensors)
-        axis = max(job.axes, key=lambda a: a.length if known(a.length) else 0)
+        axes: Sequence[Axis | Line] = job.axes
+        axis = max(axes, key=lambda a: a.length if known(a.length) else 0)
         dim, (along, across) = axis.dim, axis.repeats
         periods = least(axis.length // along, axis.outputs // across)
         spare = axis.length // along + axis.outputs // across - 2 * periods
@@ -50,11 +67,11 @@ class _InPieces:
         short = axis._replace(
             length=axis.length - cut * along, outputs=axis.outputs - cut * across
         )
-        job = job._replace(axes=tuple([short if a is axis else a for a in job.axes]))
-        if isinstance(job, Windows):  # Past a false end, an index names padding.
-            job = job._replace(trusted=False)
+        own = with_axes(job, [short if a is axis else a for a in job.axes])
+        if isinstance(own, Windows):  # Past a false end, an index names padding.
+            own = own._replace(trusted=False)
 
-        function = backend.piece(plan, functools.partial(self.function, plan, job))
+        function = backend.piece(plan, functools.partial(self.function, plan, own))
 
         def rate(size: Size, length: Size) -> Size:
             """The cells in a period, on the side of the job that has this size."""
@@ -104,7 +121,10 @@ def step_of(
 
 
 def linear_map(
-    function: Callable[..., Tensor], planner: Planner, job: Any, x: Tensor
+    function: Callable[..., Tensor],
+    planner: Planner,
+    job: Blocks | Filters | Sums | Resizing | Shuffle,
+    x: Tensor,
 ) -> Tensor:
     """Applies a pass that gives its own transpose if the job is `transposed`."""
     make = Step if isinstance(job, Resizing) else step_of  # It need not repeat.

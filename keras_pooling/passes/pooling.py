@@ -2,7 +2,8 @@
 
 import functools
 
-from keras_pooling.backend import Tensor, backend
+from keras_pooling.backend import backend
+from keras_pooling.hints import Tensor
 from keras_pooling.jobs import Windows
 from keras_pooling.passes import scatter, unrolled
 from keras_pooling.passes.tensors import cast, folded, select, stored

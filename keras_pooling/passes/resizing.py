@@ -7,14 +7,13 @@ long axis.
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from keras import ops
 
 from keras_pooling import kernels
-from keras_pooling.backend import Tensor, backend
-from keras_pooling.geometry import Size, known
+from keras_pooling.backend import backend
+from keras_pooling.hints import Size, Tensor
 from keras_pooling.jobs import Resizing, Stretch
 from keras_pooling.passes import tables
 from keras_pooling.passes.filters import bounded
@@ -22,6 +21,7 @@ from keras_pooling.passes.pieces import count_pieces, joined
 from keras_pooling.passes.tables import Table
 from keras_pooling.passes.tensors import arrays_for, cast, dividend, least, shape_of
 from keras_pooling.plan import PIECE, Plan, Route
+from keras_pooling.shapes import known
 
 
 def resize(plan: Plan, job: Resizing, x: Tensor) -> Tensor:
@@ -40,7 +40,7 @@ def resize(plan: Plan, job: Resizing, x: Tensor) -> Tensor:
     return cast(x, job.dtype)
 
 
-def divided(i: Any, a: Size, b: Size, d: Size) -> tuple[Any, Any]:
+def divided(i: Tensor, a: Size, b: Size, d: Size) -> tuple[Tensor, Tensor]:
     """`divmod(i * a + b, d)`, for numbers up to 2**30, without 64-bit integers.
 
     It is a long division by ten bits of `i` at a time. Each digit of the quotient is
@@ -62,9 +62,9 @@ def divided(i: Any, a: Size, b: Size, d: Size) -> tuple[Any, Any]:
     return quotient + i * (a // d) + b // d + carry + remainder // d, remainder % d
 
 
-def _table(job: Resizing, axis: Stretch, outputs: Any = None) -> Table:
+def _table(job: Resizing, axis: Stretch, outputs: Tensor = None) -> Table:
     """What these outputs read. By default, all of them."""
-    xp = arrays_for(axis.length, axis.outputs) if outputs is None else ops
+    xp = arrays_for(axis) if outputs is None else ops
     outputs = xp.arange(axis.outputs, dtype="int32") if outputs is None else outputs
     a, d = (n if known(n) else ops.cast(n, "int32") for n in axis.slope(job.align))
     if job.kernel == "nearest":
@@ -72,7 +72,7 @@ def _table(job: Resizing, axis: Stretch, outputs: Any = None) -> Table:
         cell = divided(outputs, a, offset, d)[0]
         return Table(axis.dim, xp.minimum(cell, axis.length - 1)[None])
 
-    def real(n: Any) -> Any:
+    def real(n: Tensor) -> Tensor:
         work = "float64" if job.dtype == "float64" else "float32"
         return n if xp is np or known(n) else ops.cast(n, work)
 

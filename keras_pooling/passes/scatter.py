@@ -5,27 +5,28 @@ It serves windows that are too large to unroll, and backends that fuse nothing.
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from keras import ops
 
-from keras_pooling.backend import Tensor, backend
-from keras_pooling.geometry import MAX_CELLS, Axis, known
+from keras_pooling.backend import backend
+from keras_pooling.geometry import MAX_CELLS, Axis
+from keras_pooling.hints import Size, Tensor
 from keras_pooling.jobs import Windows
 from keras_pooling.passes.tensors import (
     along,
-    arrays_for,
     cast,
+    counting,
     select,
     shape_of,
     with_sizes,
 )
 from keras_pooling.plan import Plan, Style
+from keras_pooling.shapes import known
 
 
 def _windows(axis: Axis, x: Tensor, dtype: str) -> Tensor:
-    window = arrays_for(axis.outputs).arange(axis.outputs, dtype="int32")
+    window = counting(axis.outputs)
     return along(window, axis.dim, x, dtype)
 
 
@@ -34,7 +35,7 @@ def starts(axis: Axis, x: Tensor, dtype: str) -> Tensor:
     return _windows(axis, x, dtype) * axis.stride - scalar(axis.before, x, dtype)
 
 
-def scalar(size: Any, near: Tensor, dtype: str) -> Any:
+def scalar(size: Size, near: Tensor, dtype: str) -> Size:
     """A size in a form that can meet a tensor of `dtype`."""
     return size if known(size) else backend.constant(size, dtype, near)
 
@@ -45,7 +46,7 @@ def positions(indices: Tensor, axes: Sequence[Axis], dtype: str) -> Tensor:
     offsets = backend.constant([0], dtype, indices)
     for axis in axes:
         length = scalar(axis.length, indices, dtype)
-        cells = arrays_for(axis.size).arange(axis.size, dtype="int32")
+        cells = counting(axis.size)
         steps = backend.constant(cells, dtype, indices) * axis.dilation
         origins = origins * length + starts(axis, indices, dtype)
         offsets = backend.reshape(offsets[:, None] * length + steps, (-1,))
@@ -53,7 +54,7 @@ def positions(indices: Tensor, axes: Sequence[Axis], dtype: str) -> Tensor:
     return backend.reshape(found, shape_of(indices)) + origins
 
 
-def all_real(indices: Any, axes: Sequence[Axis]) -> bool:
+def all_real(indices: Tensor, axes: Sequence[Axis]) -> bool:
     """True if no index names padding. It reads only the windows at the edges."""
     for i, axis in enumerate(axes):
         front = min(-(-axis.before // axis.stride), axis.outputs)
@@ -67,7 +68,7 @@ def all_real(indices: Any, axes: Sequence[Axis]) -> bool:
     return True
 
 
-def _lands(number: Any, window: Any, axes: Sequence[Axis], i: int) -> Any:
+def _lands(number: Tensor, window: Tensor, axes: Sequence[Axis], i: int) -> Tensor:
     """Whether that cell of that window is real, as far as axis `i` goes."""
     cell = number // math.prod([axis.size for axis in axes[i + 1 :]]) % axes[i].size
     position = axes[i].position(window, cell)

@@ -2,8 +2,9 @@
 
 import math
 
-from keras_pooling.backend import Tensor, backend
+from keras_pooling.backend import backend
 from keras_pooling.geometry import Axis
+from keras_pooling.hints import Tensor
 from keras_pooling.jobs import Shuffle
 from keras_pooling.passes.tensors import shape_of
 from keras_pooling.plan import Plan, Route

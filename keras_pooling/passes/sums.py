@@ -3,12 +3,12 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 from keras import ops
 
-from keras_pooling.backend import Tensor, backend
-from keras_pooling.geometry import Axis
+from keras_pooling.backend import backend
+from keras_pooling.geometry import Axis, only
+from keras_pooling.hints import Tensor
 from keras_pooling.jobs import Sums, Windows
 from keras_pooling.passes import tables
 from keras_pooling.passes.tables import Table
@@ -16,6 +16,7 @@ from keras_pooling.passes.tensors import (
     along,
     arrays_for,
     cast,
+    counting,
     dtype_of,
     fitted,
     shape_of,
@@ -71,14 +72,14 @@ def _power(x: Tensor, exponent: float) -> Tensor:
     return (ops.sqrt(x) if exponent == 0.5 else x**exponent) * (1 - nothing)
 
 
-def counts(axes: tuple[Axis, ...], ends: tuple[int, ...] | None, x: Tensor) -> Any:
+def counts(axes: tuple[Axis, ...], ends: tuple[int, ...] | None, x: Tensor) -> Tensor:
     """The cells that each window counts, to broadcast against `x`. See `Sums.ends`."""
-    total: Any = 1
+    total: Tensor = 1
     for i, axis in enumerate(axes):
         if axis.unpadded or (ends is not None and axis.padding == "same"):
             total = total * axis.size
             continue
-        xp, start, dilation = _arrays(axis), _starts(axis), axis.dilation
+        xp, start, dilation = arrays_for(axis), _starts(axis), axis.dilation
         room = axis.length + (0 if ends is None else ends[i]) - start
         count = xp.minimum((room + dilation - 1) // dilation, axis.size)
         if ends is None:
@@ -87,19 +88,15 @@ def counts(axes: tuple[Axis, ...], ends: tuple[int, ...] | None, x: Tensor) -> A
     return total
 
 
-def _arrays(axis: Axis) -> Any:
-    return arrays_for(axis.before, axis.length, axis.outputs)
-
-
-def _starts(axis: Axis) -> Any:
-    return axis.position(_arrays(axis).arange(axis.outputs, dtype="int32"), 0)
+def _starts(axis: Axis) -> Tensor:
+    return axis.position(counting(axis.outputs, axis), 0)
 
 
 def _table(axis: Axis) -> Table | None:
     if axis.is_identity:
         return None
-    xp = _arrays(axis)
-    cells = xp.arange(axis.size, dtype="int32")[:, None]
+    xp = arrays_for(axis)
+    cells = counting(axis.size, axis)[:, None]
     wanted = _starts(axis) + cells * axis.dilation
     if axis.unpadded:
         return Table(axis.dim, wanted)
@@ -110,7 +107,7 @@ def _table(axis: Axis) -> Table | None:
 def _transposed_table(axis: Axis) -> Table | None:
     if axis.is_identity:
         return None
-    steps = _arrays(axis).arange(axis.overlap, dtype="int32")[:, None]
+    steps = counting(axis.overlap, axis)[:, None]
     window, _, found = window_at(axis, steps)
     return Table(axis.dim, window, found)
 
@@ -126,12 +123,8 @@ def _by_kernel(plan: Plan, job: Sums, x: Tensor) -> Tensor:
         if axes[group[0]].dilation > 1:
             x = _dilated(axes[group[0]], x)
             continue
-        shape = shape_of(x)
-        part = [
-            axis if i in group else Axis.identity(axis.dim, shape[axis.dim])
-            for i, axis in enumerate(axes)
-        ]
-        x = backend.average(Windows(tuple(part), job.channels, dtype_of(x)), x)
+        part = only(axes, group, shape_of(x))
+        x = backend.average(Windows(part, job.channels, dtype_of(x)), x)
     if job.mean and job.ends is None and plan.route is Route.POOL:
         return x
     factor = counts(axes, None, x) / (counts(job.axes, job.ends, x) if job.mean else 1)

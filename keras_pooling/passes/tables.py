@@ -5,20 +5,14 @@ The transpose of such a map is another one, so both run as the same pass.
 
 import functools
 import operator
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from keras_pooling.backend import Tensor, backend
-from keras_pooling.passes.tensors import (
-    across,
-    along,
-    cast,
-    dtype_of,
-    select,
-    stored,
-)
+from keras_pooling.backend import backend
+from keras_pooling.hints import Tensor
+from keras_pooling.passes.tensors import across, along, cast, dtype_of, select, stored
 from keras_pooling.plan import Plan, Route, Style
 
 
@@ -29,8 +23,8 @@ class Table(NamedTuple):
     """
 
     dim: int
-    places: Any
-    weights: Any = None
+    places: Tensor
+    weights: Tensor = None
 
 
 def apply(plan: Plan, tables: Sequence[Table | None], x: Tensor) -> Tensor:
@@ -77,7 +71,7 @@ def _compact(table: Table) -> Table:
     return Table(table.dim, places, weights)
 
 
-def _read(style: Style, x: Tensor, places: Any, dim: int) -> Tensor:
+def _read(style: Style, x: Tensor, places: Tensor, dim: int) -> Tensor:
     if style.slices and style.prunes and isinstance(places, np.ndarray):
         steps = np.unique(np.diff(places))
         if len(steps) == 1 and steps[0] > 0:
@@ -100,7 +94,7 @@ def _unrolled(style: Style, table: Table, x: Tensor) -> Tensor:
 def _stacked(style: Style, table: Table, x: Tensor) -> Tensor:
     """The same in a few operations, however many terms there are."""
 
-    def spread(weights: Any, dtype: str) -> Tensor:
+    def spread(weights: Tensor, dtype: str) -> Tensor:
         return backend.constant(weights[..., None], dtype, x)
 
     def total(terms: Tensor) -> Tensor:
@@ -111,7 +105,9 @@ def _stacked(style: Style, table: Table, x: Tensor) -> Tensor:
     return across(x, table.dim, table.places, total)
 
 
-def weighted(style: Style, x: Tensor, weights: Any, spread: Any) -> Tensor:
+def weighted(
+    style: Style, x: Tensor, weights: Tensor, spread: Callable[..., Tensor]
+) -> Tensor:
     """`x` times `spread(weights, dtype)`, where a weight of zero cancels anything."""
     if dtype_of(weights) != "bool":
         if style.select == "weigh":

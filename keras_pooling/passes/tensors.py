@@ -2,22 +2,25 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from types import ModuleType
 
 import keras
 import numpy as np
 from keras import ops
 
-from keras_pooling.backend import Tensor, backend
-from keras_pooling.geometry import Axis, Shape, Size, known
+from keras_pooling.backend import backend
+from keras_pooling.geometry import Axis
+from keras_pooling.hints import Shape, Size, Tensor
+from keras_pooling.jobs import Line, Stretch
 from keras_pooling.plan import Style, fits_table
+from keras_pooling.shapes import known
 
 
 def dtype_of(x: Tensor) -> str:
     return str(keras.backend.standardize_dtype(x.dtype))
 
 
-def shape_of(x: Tensor) -> Any:
+def shape_of(x: Tensor) -> Tensor:
     """Ints for known sizes and scalar tensors for the rest. None gives None."""
     if x is None:
         return None
@@ -50,12 +53,18 @@ def select(style: Style, condition: Tensor, x: Tensor, other: Tensor = None) -> 
     return backend.where(condition, x, other)
 
 
-def arrays_for(*sizes: Size) -> Any:
+def arrays_for(axis: Axis | Line | Stretch) -> ModuleType:
     """NumPy, to work out positions in advance, or `keras.ops` to let the graph."""
-    return np if fits_table(*sizes) else ops
+    return np if axis.static and fits_table(axis.length, axis.outputs) else ops
 
 
-def along(vector: Any, dim: int, x: Tensor, dtype: str) -> Tensor:
+def counting(size: Size, axis: Axis | Line | Stretch | None = None) -> Tensor:
+    """0, 1, 2 and so on, as one of the `arrays_for` an axis if one is given."""
+    xp = (np if fits_table(size) else ops) if axis is None else arrays_for(axis)
+    return xp.arange(size, dtype="int32")
+
+
+def along(vector: Tensor, dim: int, x: Tensor, dtype: str) -> Tensor:
     """`vector` as a tensor that broadcasts along axis `dim` of `x`."""
     shape = [-1 if i == dim else 1 for i in range(len(x.shape))]
     if isinstance(vector, np.ndarray):
@@ -64,7 +73,7 @@ def along(vector: Any, dim: int, x: Tensor, dtype: str) -> Tensor:
 
 
 def across(
-    x: Tensor, dim: int, places: Any, reduce: Callable[[Tensor], Tensor]
+    x: Tensor, dim: int, places: Tensor, reduce: Callable[[Tensor], Tensor]
 ) -> Tensor:
     """Reads `x` at `places[term, output]` along one axis, in one gather.
 
@@ -84,7 +93,7 @@ def least(a: Size, b: Size) -> Size:
     return min(a, b) if known(a, b) else backend.least(a, b)
 
 
-def dividend(n: Any, divisor: Size) -> Any:
+def dividend(n: Tensor, divisor: Size) -> Tensor:
     """`n`, but no constant if the divisor is none.
 
     ONNX Runtime turns `1 // d * y` into `y // d`, which also spoils `1 % d`.

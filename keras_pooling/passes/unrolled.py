@@ -9,18 +9,20 @@ import itertools
 import math
 import operator
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from keras import ops
 
-from keras_pooling.backend import Tensor, backend
-from keras_pooling.geometry import Axis, Size
+from keras_pooling.backend import backend
+from keras_pooling.geometry import Axis
+from keras_pooling.hints import Size, Tensor
 from keras_pooling.jobs import Windows
 from keras_pooling.passes.tensors import (
     across,
     along,
     arrays_for,
     cast,
+    counting,
     select,
     stored,
 )
@@ -33,8 +35,8 @@ class _Term(NamedTuple):
     """What each output reads along one axis, and what that adds to a cell's number."""
 
     dim: int
-    place: Any
-    number: Any
+    place: Tensor
+    number: Tensor
 
 
 _Stage = Sequence[Sequence[_Term]]
@@ -200,8 +202,8 @@ def _cells(style: Style, axis: Axis, weight: int, cells: Sequence[int]) -> list[
     if axis.is_identity:
         return [_Term(axis.dim, None, 0)]
     dim, _, stride, dilation, before, length, windows, _ = axis
-    xp, terms = arrays_for(before, length, windows), []
-    starts = xp.arange(windows, dtype="int32") * stride - before
+    xp, terms = arrays_for(axis), []
+    starts = counting(windows, axis) * stride - before
     for cell in cells:
         first: Size = cell * dilation - before
         wanted, number = starts + cell * dilation, cell * weight
@@ -224,20 +226,20 @@ def _windows(axis: Axis, weight: int) -> Iterator[_Term]:
     if axis.is_identity:
         yield _Term(axis.dim, None, 0)
         return
-    xp = arrays_for(axis.before, axis.length, axis.outputs)
+    xp = arrays_for(axis)
     for step in reversed(range(axis.overlap)):
         window, cell, found = window_at(axis, step)
         yield _Term(axis.dim, window, xp.where(found, cell * weight, _NO_CELL))
 
 
-def window_at(axis: Axis, step: Any) -> tuple[Any, Any, Any]:
+def window_at(axis: Axis, step: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """For each cell: a window, the cell's place in it, and whether it lies there.
 
     `step` counts back from the latest such window, up to the axis's overlap.
     """
     _, size, stride, dilation, before, length, windows, _ = axis
-    xp = arrays_for(before, length, windows)
-    position = xp.arange(length, dtype="int32") + before
+    xp = arrays_for(axis)
+    position = counting(length, axis) + before
     # Solve `window * stride + cell * dilation == position` for the lowest cell.
     period, common = axis.period, stride // axis.period
     cell = step * period

@@ -5,10 +5,11 @@ Each pass keeps those axes, with a length of 1 on the pooled side.
 
 import math
 
-from keras_pooling.backend import Tensor, backend
+from keras_pooling.backend import backend
+from keras_pooling.hints import Tensor
 from keras_pooling.jobs import Windows
 from keras_pooling.passes.masks import filled
-from keras_pooling.passes.tensors import along, arrays_for, cast, select
+from keras_pooling.passes.tensors import along, cast, counting, select
 from keras_pooling.plan import Plan, Style
 
 
@@ -21,7 +22,7 @@ def _numbers(style: Style, job: Windows, x: Tensor) -> Tensor:
     number: Tensor = 0
     for axis in job.axes:
         cells = along(
-            arrays_for(axis.length).arange(axis.length, dtype="int32"),
+            counting(axis.length),
             axis.dim,
             x,
             style.counter,
