@@ -32,8 +32,9 @@ def _tensorflow(function: Any, x: Any, g: Any, interface: str) -> Run:
     inputs = [x] if g is None else [x, g]
     if interface == "eager":
         return lambda: step(*inputs)
-    free = {"any batch": 1, "any size": len(x.shape) - 1}.get(interface, 0)
-    specs = [tf.TensorSpec([*[None] * free, *a.shape[free:]], a.dtype) for a in inputs]
+    free = {"any batch": 1, "any size": -1}.get(interface, 0)
+    shapes = [[*[None] * len(a.shape[:free]), *a.shape[free:]] for a in inputs]
+    specs = [tf.TensorSpec(shape, x.dtype) for shape in shapes]
     graph = tf.function(step, specs, jit_compile=interface == "jit", autograph=False)
     return lambda: graph(*inputs)
 

@@ -24,6 +24,7 @@ class Windows(NamedTuple):
     add: bool = True  # Do values that meet in a cell add up, or does the last stay?
     trusted: bool = True  # Is each index known to name a real cell?
     steady: bool = True  # False in a model that was built for free sizes.
+    masked: bool = False  # For global pooling.
 
     @property
     def cells(self) -> int:

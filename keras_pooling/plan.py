@@ -35,7 +35,7 @@ SMALL = 2**16
 # The most passes that eager TensorFlow compiles. It keeps 0.4 MB of each for ever.
 MAX_COMPILED = 128
 # A long signal runs in pieces of about this many cells, if it has this many of them.
-PIECE, MIN_PIECES = 2**16, 8
+PIECE, MIN_PIECES = 2**16, 64
 
 
 class Route(enum.Enum):
@@ -105,6 +105,8 @@ class Plan(NamedTuple):
     joins: tuple[tuple[tuple[int, ...], ...], ...] = ()  # See `_joins`.
     groups: tuple[tuple[int, ...], ...] = ()  # For each pass, the axes that it takes.
     channels_first: bool = False  # Copy the input into that layout first?
+    runs: bool = False  # See `unrolled._in_runs`.
+    run: int = 1  # The cells in each window of a pool before a global one.
     merges: bool = False  # Transpose the axes that stay neighbours as one?
     mirror: Route = Route.TABLE  # How to reflect the input of a convolution.
 
@@ -142,11 +144,11 @@ def skips_xla(
 ) -> bool:
     """The exceptions to `graph_compiles`, which sees only the input.
 
-    One is an output of changing size. The others are small pools that the plain `cpu`
-    does well. XLA would save under a millisecond, which only counts in a model that
-    predicts at one size again and again.
+    They are a transposition, which XLA does worse, an output of changing size, and
+    small pools that the plain `cpu` does well. For those XLA would save under a
+    millisecond, which only counts in a model that predicts at one size again and again.
     """
-    if not all(axis.static for axis in job.axes):
+    if isinstance(job, Shuffle) or not all(axis.static for axis in job.axes):
         return True
     small = known(*shape) and math.prod(cast(list[int], shape)) < 2**21
     if not (small and isinstance(job, Windows)):
@@ -294,7 +296,7 @@ def pooling(job: Windows, target: Target) -> Plans:
         scatter = Plan(Route.SCATTER, style)
         return _ranked(_with_indices(job, target), (scatter, True, True))
     several = sum(not axis.is_identity for axis in job.axes) > 1
-    each, limit = max(axis.overlap for axis in job.axes), _overlap_limit(job, target)
+    each, limit = max(axis.overlap for axis in job.axes), _overlap_limit(target)
     own = pool_gradient(job, target)[0].route is Route.POOL_GRADIENT
     return _ranked(
         (Plan(Route.POOL_GRADIENT, style), Route.POOL_GRADIENT in target.kernels, own),
@@ -370,59 +372,93 @@ def rematch(job: Windows, target: Target) -> Plans:
     return (Plan(Route.BY_INDICES if trusted else Route.MATCHED, _style(job, target)),)
 
 
+def _searches(job: Windows, target: Target, wanted: bool) -> list[_Option]:
+    """Global pooling, with or without a pool over short runs of cells before it.
+
+    That pool leaves little to search. Under XLA it also keeps NaN in one pass.
+    """
+    style, sizes = _style(job, target), [axis.length for axis in job.axes]
+    direct = Plan(Route.FOLD, style, restores_nan=target.fuses)
+    run = min(math.isqrt(math.prod(sizes)), 8) if known(*sizes) else 8
+    pool = Plan(
+        Route.UNROLLED, style if target.fuses else style._replace(best="reduce")
+    )
+    legal = run > 1 and not (job.masked or target.autograd or target.exported)
+    return [
+        (direct._replace(parts=(pool,), run=run), legal, wanted),
+        (direct, True, True),
+    ]
+
+
 @_cached
 def whole(job: Windows, target: Target) -> Plans:
     """Global pooling. A framework's own gradient would share it out among ties."""
-    route = Route.BY_INDICES if target.autograd else Route.FOLD
-    plan = Plan(route, _style(job, target), restores_nan=target.fuses)
-    legal = target.eager and "float" in job.dtype
-    kernel = plan._replace(route=Route.POOL_WITH_INDICES)
-    return _ranked((kernel, legal, True), (plan, True, True))
+    style, floats = _style(job, target), "float" in job.dtype and not job.masked
+    if not target.autograd:
+        wanted = target.fuses and target.cpu and not _many_channels(job)
+        return _ranked(*_searches(job, target, wanted))
+    return _ranked(
+        (Plan(Route.POOL_WITH_INDICES, style), target.eager and floats, True),
+        (Plan(Route.BY_INDICES, style), True, True),
+    )
 
 
-def _overlap_limit(job: Windows, target: Target) -> int:
+@_cached
+def whole_winners(job: Windows, target: Target) -> Plans:
+    """The cell that global pooling picks."""
+    return _ranked(*_searches(job, target, target.cpu))
+
+
+def _overlap_limit(target: Target) -> int:
     """The most overlap at which unrolled placing beats a scatter."""
     if target.autograd:
         return 0
     if target.exported:  # tf2onnx builds a scatter from a sort.
         return MAX_TERMS
-    if target.fuses:
-        return 16 if _many_channels(job) else 8
-    return 4
+    return 16 if target.fuses else 4
 
 
-def _choices(job: Windows, target: Target, terms: int, limit: int) -> Plans:
+def _choices(job: Windows, target: Target, terms: int, limit: int) -> list[_Option]:
     style = _style(job, target)
-    unrolled = Plan(Route.UNROLLED, style)
     # LLVM makes a branch of a select in a short loop over channels, and random
     # indices defeat its prediction.
-    legal = style.fenced and (style.work, job.index_dtype) == ("float32", "uint8")
-    legal, short = legal and terms <= MAX_TERMS, terms <= limit
+    bits = style.fenced and (style.work, job.index_dtype) == ("float32", "uint8")
+    unrolls, short = terms <= MAX_TERMS, terms <= limit
     shift, xor = (Plan(Route.UNROLLED, style._replace(select=s)) for s in _BITS)
-    # "shift" has more operations, which tell unless the loop is vectorized. LLVM
-    # does that for one term from 24 channels up, and for several always.
-    return _ranked(
-        (
-            shift,
-            legal and job.cells <= 32,
-            short and (terms > 1 or _many_channels(job, 24)),
-        ),
-        (xor, legal, short),
-        (unrolled, terms <= MAX_TERMS, terms <= limit),
+    # "shift" has more operations, which tell unless the loop is vectorized. LLVM does
+    # that over channels, the sooner the more terms there are, and over picked cells.
+    vectorized = _many_channels(job, 24 if terms == 1 else FEW_CHANNELS) and terms < 9
+    vectorized = vectorized or terms == job.cells > job.overlap
+    return [
+        (shift, bits and unrolls and job.cells <= 32, short and vectorized),
+        (xor, bits and unrolls, short),
+        (Plan(Route.UNROLLED, style), unrolls, short),
         (Plan(Route.SCATTER, style), True, True),
-    )
+    ]
 
 
 @_cached
 def place(job: Windows, target: Target) -> Plans:
     """Each value into the cell that its index names."""
-    return _choices(job, target, job.overlap, _overlap_limit(job, target))
+    style, last = _style(job, target), job.axes[-1]
+    inner = job.channels if job.axes[0].dim == 1 else 1
+    # Runs add a pass, and constants as long as a row of values.
+    legal = style.fenced and last.static and last.dilation == 1 and last.overlap > 1
+    legal = (
+        legal and job.overlap <= MAX_TERMS and 0 < last.length * (inner or 0) <= 2**16
+    )
+    wanted = job.overlap >= 4 and not _many_channels(job, FEW_CHANNELS)
+    return _ranked(
+        (Plan(Route.UNROLLED, style, runs=True), legal, wanted),
+        *_choices(job, target, job.overlap, _overlap_limit(target)),
+    )
 
 
 @_cached
 def pick(job: Windows, target: Target) -> Plans:
     """The transpose of `place`."""
-    plans = _choices(job, target, job.cells, 0 if target.autograd else MAX_TERMS)
+    limit = 0 if target.autograd else MAX_TERMS
+    plans = _ranked(*_choices(job, target, job.cells, limit))
     if job.add or job.overlap == 1:
         return plans
     # It must first place and pick the indices, to see whose value stayed in a cell.
@@ -464,9 +500,9 @@ def _tables(
     order = range(len(terms))[:: -1 if grows else 1]
     apart = Plan(Route.TABLE, _style(job, target), groups=tuple([(i,) for i in order]))
     # One pass saves memory traffic but repeats arithmetic, which must then be cheap.
-    cheap = math.prod(terms) <= 16 and (
-        isinstance(job, Blocks | Sums) or _many_channels(job)
-    )
+    moves = isinstance(job, Blocks) or (isinstance(job, Sums) and not grows)
+    most = 16 if moves else 9 if _many_channels(job) else 1
+    cheap = math.prod(terms) <= most
     unrolls = max(terms) <= MAX_TERMS
     return [
         (apart._replace(groups=(tuple(order),)), unrolls and target.fuses, cheap),
@@ -714,7 +750,8 @@ def shuffle(job: Shuffle, target: Target) -> Plans:
     order = each[:: -1 if (job.order == "torch") != job.transposed else 1]
     # XLA loops over the last axis, which should not be short. But it gives a
     # transposition of few axes to a slower library.
-    merges = not target.fuses or (job.order != "torch" and channels < MANY_CHANNELS)
+    merges = job.transposed if job.order == "torch" else channels < MANY_CHANNELS
+    merges = merges or not target.fuses
     groups = tuple([(i,) for i in order])
     apart = Plan(Route.TRANSPOSE, style, groups=groups, merges=merges)
     return _ranked(

@@ -64,6 +64,10 @@ class Backend:
         """What will run a step on `x`. Where a graph cannot know, a CPU."""
         raise NotImplementedError
 
+    def is_training(self) -> bool:
+        """True if a gradient is likely, and its passes will share nothing."""
+        return False
+
     def plan(self, planner: Planner, job: Job, x: Tensor) -> Plan:
         return planner(job, self.target(x))[0]
 

@@ -87,6 +87,7 @@ class TensorFlow(Backend):
     bitcast = staticmethod(tf.bitcast)
     sum_rows = staticmethod(tf.math.unsorted_segment_sum)
     weigh = staticmethod(tf.math.multiply_no_nan)
+    is_training = staticmethod(_training)
 
     def target(self, x: Tensor) -> Target:
         return graphs.target(x, _training())

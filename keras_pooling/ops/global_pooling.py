@@ -45,23 +45,21 @@ def run_global_pooling(settings: GlobalPooling, x: Tensor, mask: Tensor) -> Tens
     masks = [] if mask is None else [fitted_mask(mask, shape, layout, checks)]
     x, dims = backend.checked(x, checks.pending), spatial_dims(len(shape) - 2, layout)
     axes = tuple([Axis.identity(dim, shape[dim]) for dim in dims])
-    job = Windows(axes, *described(x, layout), settings.largest)
-    extreme, winners, pick, place = (
-        Step(function, plan.whole, job)
-        for function in (whole.extreme, whole.winners, whole.pick, whole.place)
-    )
+    job = Windows(axes, *described(x, layout), settings.largest, masked=bool(masks))
+    pick, place = (Step(f, plan.whole, job) for f in (whole.pick, whole.place))
 
-    def derivative(x: Tensor, *masks: Tensor) -> Linear:
-        best = backend.run(extreme, x, *masks)  # A graph merges it with the output.
-        return Linear(pick, place, (backend.run(winners, x, best, *masks),))
+    def derivative(*tensors: Tensor) -> Linear:
+        winners = Step(whole.winners, plan.whole_winners, job)
+        return Linear(pick, place, (backend.run(winners, *tensors),))
 
     route = backend.plan(plan.whole, job, x).route
-    if route is Route.POOL_WITH_INDICES and not masks:
+    if route is Route.POOL_WITH_INDICES:
         one = tuple([axis._replace(size=axis.length, outputs=1) for axis in axes])
         y = backend.pool_with_indices(job._replace(axes=one), x, False)[0]
-    elif route is not Route.FOLD:
+    elif route is Route.BY_INDICES or backend.is_training():
         y = backend.apply(derivative(x, *masks), x)
     else:
+        extreme = Step(whole.extreme, plan.whole, job)
         y = backend.with_derivative(extreme, derivative, x, *masks)
     flat = shape[0], shape[channel_dim(layout)]
     return y if settings.keepdims else backend.reshape(y, flat)

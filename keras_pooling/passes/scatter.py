@@ -17,6 +17,7 @@ from keras_pooling.passes.tensors import (
     along,
     cast,
     counting,
+    merged,
     select,
     shape_of,
     with_sizes,
@@ -78,7 +79,7 @@ def _lands(number: Tensor, window: Tensor, axes: Sequence[Axis], i: int) -> Tens
 def pick(plan: Plan, job: Windows, x: Tensor, indices: Tensor) -> Tensor:
     """The cell of each window that `indices` names."""
     targets, real = _targets(plan.style, job, indices)
-    picked = backend.gather(_merged(cast(x, plan.style.work), job), targets)
+    picked = backend.gather(merged(cast(x, plan.style.work), job.axes), targets)
     picked = picked if real is None else select(plan.style, real, picked)
     return cast(backend.reshape(picked, shape_of(indices)), job.dtype)
 
@@ -86,11 +87,11 @@ def pick(plan: Plan, job: Windows, x: Tensor, indices: Tensor) -> Tensor:
 def place(plan: Plan, job: Windows, values: Tensor, indices: Tensor) -> Tensor:
     """Each value in the cell that its index names, and zeros elsewhere."""
     style, lengths = plan.style, [axis.length for axis in job.axes]
-    x, cells = _merged(cast(values, style.work), job), math.prod(lengths)
+    x, cells = merged(cast(values, style.work), job.axes), math.prod(lengths)
     targets, kept = _targets(style, job, indices)
     if not job.add and job.overlap > 1:
         # Of the windows that meet in a cell, the latest has the lowest index there.
-        rank = MAX_CELLS - _merged(cast(indices, style.counter), job)
+        rank = MAX_CELLS - merged(cast(indices, style.counter), job.axes)
         rank = rank if kept is None else select(style, kept, rank)
         top = backend.gather(backend.scatter(rank, targets, cells, "max"), targets)
         kept = (top == rank) & (rank > 0)
@@ -105,7 +106,7 @@ def _targets(style: Style, job: Windows, indices: Tensor) -> tuple[Tensor, Tenso
     axes = job.axes
     dtype = backend.position_dtype(*[axis.length for axis in axes])
     if job.trusted:
-        return _merged(positions(indices, axes, dtype), job), None
+        return merged(positions(indices, axes, dtype), job.axes), None
     number = cast(indices, style.counter)
     real = (number >= 0) & (number < job.cells)
     for i, axis in enumerate(axes):
@@ -119,11 +120,4 @@ def _targets(style: Style, job: Windows, indices: Tensor) -> tuple[Tensor, Tenso
                 number, _windows(axis, number, style.counter), fitted, i
             )
     targets = select(style, real, positions(select(style, real, number), axes, dtype))
-    return _merged(targets, job), _merged(real, job)
-
-
-def _merged(x: Tensor, job: Windows) -> Tensor:
-    """`x` with three axes: those before the spatial ones, these, and those after."""
-    shape, first, end = shape_of(x), job.axes[0].dim, job.axes[-1].dim + 1
-    parts = shape[:first], shape[first:end], shape[end:]
-    return backend.reshape(x, [math.prod(part) for part in parts])
+    return merged(targets, job.axes), merged(real, job.axes)

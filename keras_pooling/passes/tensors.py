@@ -32,6 +32,13 @@ def with_sizes(shape: Shape, first_dim: int, sizes: Sequence[Size]) -> Shape:
     return (*shape[:first_dim], *sizes, *shape[first_dim + len(sizes) :])
 
 
+def merged(x: Tensor, axes: Sequence[Axis]) -> Tensor:
+    """`x` with three axes: those before the spatial ones, these, and those after."""
+    shape, first, end = shape_of(x), axes[0].dim, axes[-1].dim + 1
+    parts = shape[:first], shape[first:end], shape[end:]
+    return backend.reshape(x, [math.prod(part) for part in parts])
+
+
 def cast(x: Tensor, dtype: str) -> Tensor:
     return x if dtype_of(x) == dtype else backend.cast(x, dtype)
 

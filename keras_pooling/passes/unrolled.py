@@ -11,6 +11,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from keras import ops
 
 from keras_pooling.backend import backend
@@ -24,7 +25,9 @@ from keras_pooling.passes.tensors import (
     cast,
     counting,
     select,
+    shape_of,
     stored,
+    with_sizes,
 )
 from keras_pooling.plan import Plan, Style
 
@@ -87,11 +90,15 @@ def place(plan: Plan, job: Windows, values: Tensor, indices: Tensor) -> Tensor:
     """Each value in the cell that its index names, and zeros elsewhere."""
     style, y = plan.style, None
     values = cast(values, style.work)
+    stage = [list(_windows(axis, weight)) for axis, weight in _weighted(job)]
+    if plan.runs:
+        sizes = [axis.length for axis in job.axes]
+        shape = with_sizes(shape_of(values), job.axes[0].dim, sizes)
+        stage[-1], values, indices = _in_runs(job.axes[-1], stage[-1], values, indices)
     # Were both spelled alike, XLA would store what unpooling reads of the indices, to
     # share it with the pool's gradient.
     if job.add or not style.fenced:
         indices = cast(indices, style.counter)
-    stage = [list(_windows(axis, weight)) for axis, weight in _weighted(job)]
     for terms in itertools.product(*stage):
         # The last axis moves the shortest runs of memory, so it goes first.
         found, value = _read(indices, terms[::-1]), _read(values, terms[::-1])
@@ -100,7 +107,33 @@ def place(plan: Plan, job: Windows, values: Tensor, indices: Tensor) -> Tensor:
             y = y + _if_equal(style, *pair, value, None)
         else:
             y = _if_equal(style, *pair, value, y)
-    return cast(y, job.dtype)
+    y = cast(y, job.dtype)
+    return backend.reshape(backend.fence(y), shape) if plan.runs else y
+
+
+def _in_runs(
+    axis: Axis, terms: Sequence[_Term], values: Tensor, indices: Tensor
+) -> tuple[list[_Term], Tensor, Tensor]:
+    """The terms of the last axis as slices, and the tensors that they slice.
+
+    XLA cannot vectorize a gather that few channels follow. But each term reads what
+    the one before it reads a stride later. So one gather lays the windows out such
+    that each term is a run of them, channels and all.
+    """
+    dim, shape, stride = axis.dim, shape_of(values), axis.stride
+    cells = np.arange(stride - axis.overlap * stride, axis.length, dtype="int32")
+    windows = np.clip((cells + axis.before) // stride, 0, axis.outputs - 1)
+    inner = math.prod(shape[dim + 1 :])
+    flat = *shape[:dim], len(cells) * inner
+    values, indices = (
+        backend.reshape(backend.fence(backend.take(x, windows, dim)), flat)
+        for x in (values, indices)
+    )
+    runs = [
+        _Term(dim, slice(at, at + axis.length * inner), np.repeat(term.number, inner))
+        for at, term in zip(itertools.count(0, stride * inner), terms)
+    ]
+    return runs, values, indices
 
 
 def _if_equal(style: Style, a: Tensor, b: Tensor, x: Tensor, other: Tensor) -> Tensor:
