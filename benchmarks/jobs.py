@@ -214,7 +214,12 @@ def matching(shape: tuple[int, ...]) -> Job:
     last = keras.config.image_data_format() == "channels_last"
     crop = (slice(None),) * (1 if last else 2) + (slice(-1),) * (len(shape) - 2)
     layer = kp.MatchSize()
-    ours = Apply(lambda x: layer.call([x, x[:0][crop]]))
+    ready = ops.zeros(shape)[:0][crop]
+
+    def reference(x: Any) -> Any:
+        return ready if tuple(x.shape) == shape else x[:0][crop]
+
+    ours = Apply(lambda x: layer.call([x, reference(x)]))
     return Job(ours, {"slice": Apply(lambda x: x[crop])})
 
 

@@ -320,7 +320,7 @@ class Undo(NamedTuple):
         return spatial(pool_input, self.pool.data_format)
 
     def under(
-        self, checks: Checks, shape: Shape, like: Shape | None, pool_input: Shape | None
+        self, shape: Shape, like: Shape | None, pool_input: Shape | None, checks: Checks
     ) -> tuple[Axis, ...]:
         """The windows that pooled the output down to `shape`."""
         pool, windows = self.pool, self.pool.windows

@@ -12,13 +12,23 @@ from typing import Literal, NamedTuple, cast
 
 from keras_pooling.geometry import Axis
 from keras_pooling.hints import Size
-from keras_pooling.jobs import Blocks, Filters, Job, Resizing, Shuffle, Sums, Windows
+from keras_pooling.jobs import (
+    Blocks,
+    Filters,
+    Job,
+    Line,
+    Resizing,
+    Shuffle,
+    Stretch,
+    Sums,
+    Windows,
+)
 from keras_pooling.kernels import EXTENDED, RADIUS
 from keras_pooling.shapes import known
 
 # From here on, one cell's channels fill vector instructions.
 MANY_CHANNELS = 16
-# Below this, PyTorch's channels-last resizing is slower than its other kernels.
+# Below this, they fill none, and loops over them are mostly overhead.
 FEW_CHANNELS = 8
 # Below this many values in a row, PyTorch's `gather` beats its `index_select`.
 SHORT_RUN = 32
@@ -98,7 +108,10 @@ class Plan(NamedTuple):
     route: Route
     style: Style
     guard: Guard = None
-    longest: int = MAX_RESIZED  # Of the input's axes, for a resizing kernel.
+    longest: int = (
+        MAX_RESIZED  # The input's axes that a resizing kernel takes at any scale.
+    )
+    early: bool = False  # Run it before its guard, so that a graph can merge its pools?
     restores_nan: bool = False  # XLA's window maximum drops it from large tensors.
     automatic: bool = False  # Leave the derivatives to the framework?
     parts: tuple["Plan", ...] = ()  # The plans of the passes that this one calls.
@@ -186,6 +199,13 @@ def _many_channels(job: Job, least: int = MANY_CHANNELS) -> bool:
     return job.axes[0].dim == 1 and (job.channels or 0) >= least
 
 
+def _goes_first(job: Job, target: Target) -> bool:
+    """Whether PyTorch's channels-last kernels lose to a copy and its others."""
+    return (
+        target.eager and target.cpu and job.axes[0].dim == 1 and job.channels in (2, 3)
+    )
+
+
 def _pieces(job: Job, target: Target) -> int:
     """Positions only weigh beside the values if those are long, and nothing else."""
     sizes = [size for axis in job.axes for size in (axis.length, axis.outputs)]
@@ -259,7 +279,9 @@ def _kernel(route: Route, job: Job, target: Target, guard: Guard = "input") -> P
     """A framework's own kernel. XLA may fuse it with the convolutions around it."""
     style = _style(job, target)._replace(fenced=False)
     guard = guard if target.finite_only else None
-    return Plan(route, style, guard, restores_nan=target.fuses)
+    return Plan(
+        route, style, guard, early=isinstance(job, Windows), restores_nan=target.fuses
+    )
 
 
 def _pools_natively(job: Windows, target: Target, route: Route) -> bool:
@@ -285,7 +307,9 @@ def _is_small(job: Job) -> bool:
 def _with_indices(job: Windows, target: Target) -> _Option:
     legal = Route.POOL_WITH_INDICES in target.kernels and "float" in job.dtype
     legal = legal and all(known(a.before) and a.before <= a.size // 2 for a in job.axes)
-    return Plan(Route.POOL_WITH_INDICES, _style(job, target)), legal, job.overlap <= 64
+    first = _goes_first(job, target) and job.overlap > 1
+    plan = Plan(Route.POOL_WITH_INDICES, _style(job, target), channels_first=first)
+    return plan, legal, job.overlap <= 64
 
 
 @_cached
@@ -349,7 +373,11 @@ def masked_extreme(job: Windows, target: Target) -> Plans:
     """The best of the unmasked cells. A guarded kernel would meet their filling."""
     style = _style(job, target)
     if target.autograd:
-        return (Plan(Route.BY_INDICES, style),)
+        kernel, legal, wanted = _with_indices(job, target)
+        return _ranked(
+            (kernel._replace(guard="input"), legal and target.eager, wanted),
+            (Plan(Route.BY_INDICES, style), True, True),
+        )
     plans = extreme(job._replace(dtype=style.work), target)
     safe = [plan for plan in plans if plan.guard is None]
     return tuple([Plan(Route.UNROLLED, style, parts=(plan,)) for plan in safe])
@@ -381,9 +409,13 @@ def _searches(job: Windows, target: Target, wanted: bool) -> list[_Option]:
     direct = Plan(Route.FOLD, style, restores_nan=target.fuses)
     run = min(math.isqrt(math.prod(sizes)), 8) if known(*sizes) else 8
     pool = Plan(
-        Route.UNROLLED, style if target.fuses else style._replace(best="reduce")
+        Route.UNROLLED, style if style.slices else style._replace(best="reduce")
     )
-    legal = run > 1 and not (job.masked or target.autograd or target.exported)
+    legal = (
+        run > 1
+        and target.autograd == target.eager
+        and not (job.masked or target.exported)
+    )
     return [
         (direct._replace(parts=(pool,), run=run), legal, wanted),
         (direct, True, True),
@@ -397,8 +429,9 @@ def whole(job: Windows, target: Target) -> Plans:
     if not target.autograd:
         wanted = target.fuses and target.cpu and not _many_channels(job)
         return _ranked(*_searches(job, target, wanted))
+    wanted = _many_channels(job, FEW_CHANNELS) or _is_small(job) or not target.cpu
     return _ranked(
-        (Plan(Route.POOL_WITH_INDICES, style), target.eager and floats, True),
+        (Plan(Route.POOL_WITH_INDICES, style), target.eager and floats, wanted),
         (Plan(Route.BY_INDICES, style), True, True),
     )
 
@@ -534,8 +567,7 @@ def blocks(job: Blocks, target: Target) -> Plans:
     aligned = all(known(axis.before) and axis.before == 0 for axis in axes)
     if job.repeat:
         legal = Route.NEAREST in target.kernels and aligned and _resizable(job)
-        few = not _many_channels(job, FEW_CHANNELS) and not target.exported
-        nearest = Plan(Route.NEAREST, style, channels_first=few)
+        nearest = Plan(Route.NEAREST, style, channels_first=_goes_first(job, target))
         return _ranked((nearest, legal and (static or job.whole), True), *tables)
     # Padding two axes at once is one pass, but a slow one on short runs of memory.
     order = tuple(range(len(axes))[::-1])
@@ -669,6 +701,22 @@ def whole_factors(job: Resizing) -> tuple[bool, tuple[int, ...]]:
     return False, factors if divides and shrinks else ()
 
 
+def _fits(axis: Line | Stretch, align: str, longest: int) -> Size:
+    a, d = axis.slope(align) if isinstance(axis, Stretch) else (3, 1)
+    a = a + 1 // (a + 1)  # `max(a, 1)`, in a form that tensors take too.
+    exact = (32 * a % d == 0) & (32 * d % a == 0) & (axis.length <= 2**15)
+    return ((axis.length <= longest) | exact) & (axis.outputs <= MAX_RESIZED)
+
+
+def sizes_fit(plan: Plan, job: Job) -> Size:
+    """Whether a resizing kernel takes the sizes that the planner did not know."""
+    fit = True
+    if isinstance(job, Filters | Resizing):
+        for axis in job.axes:
+            fit = fit & (axis.static or _fits(axis, job.align, plan.longest))
+    return fit
+
+
 def _resize_kernels(job: Resizing, target: Target) -> list[_Option]:
     axes, slopes = job.axes, [axis.slope(job.align) for axis in job.axes if axis.static]
     static = len(slopes) == len(axes)
@@ -677,9 +725,8 @@ def _resize_kernels(job: Resizing, target: Target) -> list[_Option]:
         not a.ratio or (a.static and a.length * a.ratio[1] == a.outputs * a.ratio[0])
         for a in axes
     )
-    exact = static and all(32 * a % d == 0 and 32 * d % a == 0 for a, d in slopes if a)
-    longest = MAX_RESIZED if target.exported else 2**15 if exact else MAX_ROUNDED
-    fits = all(a.length <= longest for a in axes if known(a.length))
+    longest = MAX_RESIZED if target.exported else MAX_ROUNDED
+    fits = all(_fits(axis, job.align, longest) for axis in axes if axis.static)
     image = len(axes) == 2 and _style(job, target).work == "float32"
     widens = job.antialias and not (static and all(a <= d for a, d in slopes))
     linear = job.kernel == "linear" and job.boundary in _CLAMPED and not widens
@@ -696,7 +743,8 @@ def _resize_kernels(job: Resizing, target: Target) -> list[_Option]:
         cubic = cubic and (job.cubic_a, job.boundary) == (-0.75, "edge")
         cubic = cubic and job.align != "origin" and not widens
     routes = (Route.LINEAR, linear), (Route.RESIZE, named), (Route.CUBIC, cubic)
-    plan = _kernel(Route.LINEAR, job, target, "input")
+    plan = _kernel(Route.LINEAR, job, target)
+    plan = plan._replace(channels_first=_goes_first(job, target))
     # On float64, PyTorch rounds only the positions that are very near a cell.
     if (
         target.eager
@@ -710,6 +758,20 @@ def _resize_kernels(job: Resizing, target: Target) -> list[_Option]:
         (plan._replace(route=r, longest=longest), ok and legal, True)
         for r, ok in routes
     ]
+
+
+def _nearest_kernel(job: Resizing, target: Target) -> _Option:
+    """PyTorch's, where its float32 can tell every position from the next cell."""
+    legal = job.kernel == "nearest" and job.align != "corners" and "float" in job.dtype
+    legal = legal and target.eager and target.cpu
+    for axis in job.axes if legal else ():
+        a, d = axis.slope(job.align)
+        legal = legal and axis.length * d // math.gcd(a, d) <= 2**19
+        # At these two sizes it ignores the scale.
+        plain = axis.outputs in (axis.length, 2 * axis.length)
+        legal = legal and (not plain or a * axis.outputs == d * axis.length)
+    first = _goes_first(job, target)
+    return Plan(Route.NEAREST, _style(job, target), channels_first=first), legal, True
 
 
 @_cached
@@ -734,7 +796,15 @@ def resize(job: Resizing, target: Target) -> Plans:
         scatter = tables[1][0]._replace(route=Route.SCATTER)
         ahead = fits_table(*sizes) and style.pieces == 1
         tables = [*tables * ahead, (scatter, True, True)]
-    return _ranked(*_resize_kernels(job, target), *tables)
+    # TensorFlow's nearest cells are right at most sizes. The pass finds out which.
+    tried = Plan(Route.NEAREST, style, "sizes", parts=_ranked(*tables)[:1])
+    legal = (job.kernel, job.dtype, len(job.axes)) == ("nearest", "float32", 2)
+    legal = legal and Route.RESIZE in target.kernels and _resizable(job)
+    free = not any(axis.ratio for axis in job.axes) and not all(
+        a.static for a in job.axes
+    )
+    kernels = _nearest_kernel(job, target), *_resize_kernels(job, target)
+    return _ranked((tried, legal, free), *kernels, *tables)
 
 
 @_cached

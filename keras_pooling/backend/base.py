@@ -1,18 +1,22 @@
 """The contract of a backend."""
 
+import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 from keras import ops
 
 from keras_pooling.geometry import Axis
 from keras_pooling.hints import Shape, Size, Tensor
-from keras_pooling.jobs import Filters, Job, Line, Resizing, Shuffle, Windows
+from keras_pooling.jobs import Filters, Job, Line, Resizing, Shuffle, Stretch, Windows
 from keras_pooling.plan import Plan, Planner, Route, Target
 from keras_pooling.shapes import Check, known
 
+Result = TypeVar("Result")
+_once = functools.lru_cache(1024, typed=True)(operator.call)
 Dims = int | Sequence[int] | None
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -119,6 +123,20 @@ class Backend:
         """Compiles eager calls of `function(hashable settings, *tensors or Nones)`."""
         return function
 
+    def once(self, function: Callable[..., Result], *settings: object) -> Result:
+        """`function(*settings)`, which holds no tensor, as an earlier call found it."""
+        try:
+            hash(settings)
+        except TypeError:  # A size is a tensor, or a user has set a list.
+            return function(*settings)
+        return cast(Result, _once(function, *settings))
+
+    def table(
+        self, function: Callable[..., Result], near: Tensor, *settings: Hashable
+    ) -> Result:
+        """`function(near, *settings)`: a tensor or several, whatever `near` holds."""
+        return function(near, *settings)
+
     # Checks
 
     def is_concrete(self, x: Tensor) -> bool:
@@ -186,11 +204,9 @@ class Backend:
         """The pass for one piece, in the form that a loop should call."""
         return function
 
-    def sum_rows(self, rows: Tensor, index: Tensor, length: Size) -> Tensor:
-        """`add_rows` to zeros, which can be quicker."""
-        return self.add_rows(
-            ops.zeros((length, rows.shape[1]), rows.dtype), index, rows
-        )
+    def channels_first(self, x: Tensor) -> Tensor:
+        """A channels-last `x`, stored with its channels first, where that can be."""
+        return x
 
     def add_rows(self, x: Tensor, index: Tensor, rows: Tensor) -> Tensor:
         """`x` with each of `rows` added at its `index`. Autograd does not need it."""
@@ -261,8 +277,7 @@ class Backend:
         """The values, and the indices if they are `wanted`."""
         raise NotImplementedError
 
-    def nearest(self, x: Tensor, axes: Sequence[Axis], channels_first: bool) -> Tensor:
-        """Each cell repeated `stride` times."""
+    def nearest(self, x: Tensor, axes: Sequence[Stretch], align: str) -> Tensor:
         raise NotImplementedError
 
     def resize(self, route: Route, job: Filters | Resizing, x: Tensor) -> Tensor:

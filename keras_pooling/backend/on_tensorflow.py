@@ -85,7 +85,6 @@ class TensorFlow(Backend):
     minimum = staticmethod(tf.minimum)
     take = staticmethod(lambda x, index, dim: tf.gather(x, index, axis=dim))
     bitcast = staticmethod(tf.bitcast)
-    sum_rows = staticmethod(tf.math.unsorted_segment_sum)
     weigh = staticmethod(tf.math.multiply_no_nan)
     is_training = staticmethod(_training)
 
@@ -134,11 +133,12 @@ class TensorFlow(Backend):
             return [run(g, *tensors), *[None] * (len(tensors) - 1)]
 
         # Forward mode would find no tangent through the compiled gradient.
-        forward, training = (
-            forwardprop_util.pack_tangents(tensors).tangents,
+        training, forward = (
             _training(),
+            forwardprop_util.pack_tangents(tensors).tangents,
         )
-        if forward or not graphs.compiles_here(tensors[0], training):
+        alone = tf.executing_eagerly() and not training
+        if forward or not (alone or graphs.compiles_here(tensors[0], training)):
             return function(*tensors)
         y = self.run(step, *tensors)
         shape = y.shape
@@ -295,7 +295,9 @@ class TensorFlow(Backend):
             "align_corners": job.align == "corners",
         }
         forward, back = tf.raw_ops.ResizeBilinear, tf.raw_ops.ResizeBilinearGrad
-        if route is Route.RESIZE:
+        if route is Route.NEAREST:
+            forward = tf.raw_ops.ResizeNearestNeighbor
+        elif route is Route.RESIZE:
             settings = {
                 "scale": [self.constant(a.scale, "float32", x) for a in job.axes],
                 "antialias": job.antialias,
@@ -307,6 +309,11 @@ class TensorFlow(Backend):
 
         def resize(x: Tensor) -> Tensor:
             batch, _, _, channels = backend.shape(x)
+            if job.transposed and route is Route.NEAREST:
+                size = [line.length for line in job.axes]
+                return tf.raw_ops.ResizeNearestNeighborGrad(
+                    grads=x, size=size, **settings
+                )
             if job.transposed:
                 # Only its shape is read, unless a debugger looks at every tensor.
                 shape = batch, *[line.length for line in job.axes], channels

@@ -7,18 +7,20 @@ because either would stall a GPU.
 import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
+from typing import cast
 
 import numpy as np
 import torch
+from keras import tree
 from torch.nn import functional
 
-from keras_pooling.backend.base import Backend, Dims
+from keras_pooling.backend.base import Backend, Dims, Linear, Result, Step
 from keras_pooling.geometry import Axis
-from keras_pooling.hints import Size, Tensor
+from keras_pooling.hints import Shape, Size, Tensor
 from keras_pooling.jobs import Filters, Job, Line, Resizing, Shuffle, Stretch, Windows
 from keras_pooling.kernels import Filter
 from keras_pooling.plan import SHORT_RUN, Plan, Planner, Route, Target
-from keras_pooling.shapes import Check
+from keras_pooling.shapes import Check, known
 
 _KERNELS = Route.POOL_WITH_INDICES, Route.NEAREST, Route.SHUFFLE
 # `torch.compile` rewrites linear resizing with differences, which lose infinity.
@@ -32,11 +34,23 @@ EXPORT = Target((*_KERNELS, Route.LINEAR), autograd=True, exported=True)
 _LINEAR = "linear", "bilinear", "trilinear"
 _KEEP = Filter(((1.0,),), 1, 0, 0)
 _TABLE_BYTES = 2**26  # The most to keep on devices.
-_tables: dict[Hashable, Tensor] = {}
+_tables: dict[Hashable, tuple[object, int]] = {}
 
 
 def _tracing() -> bool:
     return bool(torch.compiler.is_compiling() or torch.jit.is_tracing())
+
+
+def _is_finite(x: Tensor) -> bool:
+    """True if `x` is known to be finite. Only on a CPU is it cheap to ask."""
+    return x.is_cpu and backend.is_concrete(x) and math.isfinite(x.detach().sum())
+
+
+def _constant(
+    near: Tensor, data: bytes, stored: np.dtype, shape: Shape, dtype: torch.dtype
+) -> Tensor:
+    array = np.frombuffer(data, stored).reshape(shape).copy()
+    return torch.tensor(array, dtype=dtype, device=near.device)
 
 
 def _first(x: Tensor, axes: Sequence[Axis | Line | Stretch]) -> Tensor:
@@ -67,7 +81,7 @@ def _padded(x: Tensor, ends: Sequence[int], value: float) -> Tensor:
 def _depthwise(x: Tensor, filters: Sequence[Filter], sizes: Sequence[Size]) -> Tensor:
     """At least `sizes` outputs of the filters, on a channels-first tensor."""
     up = any(len(fir.phases) > 1 for fir in filters)
-    kernel, strides, pads, missing = x.new_ones(()), [], [], []
+    rows, strides, pads, missing = [], [], [], []
     for fir, length, size in zip(filters, x.shape[2:], sizes, strict=True):
         columns = range(fir.width)[:: -1 if up else 1]
         taps = [phase[q] for q in columns for phase in fir.phases]
@@ -81,17 +95,23 @@ def _depthwise(x: Tensor, filters: Sequence[Filter], sizes: Sequence[Size]) -> T
         else:
             stride, pad = fir.step, fir.before
             needed = (size - 1) * stride + fir.width - 2 * pad
-        dtype = "float64" if x.dtype == torch.float64 else "float32"
-        kernel = kernel[..., None] * backend.constant(taps, dtype, x)
+        rows.append(tuple(taps))
         strides.append(stride)
         pads.append(pad)
         missing.append(fir.width + 1 if torch.jit.is_tracing() else needed - length)
     channels = int(x.shape[1])
-    kernel = kernel.expand(channels, 1, *kernel.shape).contiguous()
+    kernel = backend.table(_kernel, x, tuple(rows), channels)
     convolve = getattr(functional, f"conv{'_transpose' * up}{len(filters)}d")
     return convolve(
         _padded(x, missing, 0), kernel, None, strides, pads, groups=channels
     )
+
+
+def _kernel(near: Tensor, rows: Sequence[Sequence[float]], channels: int) -> Tensor:
+    kernel = near.new_ones(())
+    for taps in rows:
+        kernel = kernel[..., None] * near.new_tensor(taps)
+    return kernel.expand(channels, 1, *kernel.shape).contiguous()
 
 
 def _linear(x: Tensor, axes: Sequence[Stretch], align: str, exact: bool) -> Tensor:
@@ -154,21 +174,26 @@ def _window_indices(flat: Tensor, x: Tensor, job: Windows) -> Tensor:
     dtype = getattr(torch, job.index_dtype)
     # ONNX Runtime cannot subtract bytes.
     work = torch.int32 if torch.jit.is_tracing() else dtype
+    cells, firsts = backend.table(_numbers, x, job.axes, tuple(x.shape[2:]), work)
+    cells = cells.expand(flat.shape[0], -1)
+    return (cells.gather(1, flat.flatten(1)).view(flat.shape) - firsts).to(dtype)
+
+
+def _numbers(
+    x: Tensor, axes: Sequence[Axis], lengths: Shape, dtype: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    """Those of all the cells, and those of the windows' first."""
 
     def counted(numbers: Tensor, positions: Tensor, axis: Axis) -> Tensor:
         positions = positions // axis.dilation if axis.dilation > 1 else positions
-        return (numbers[..., None].int() * axis.size).to(work) + positions.to(work)
+        return (numbers[..., None].int() * axis.size).to(dtype) + positions.to(dtype)
 
-    cells = firsts = x.new_zeros((), dtype=work)
-    for axis, length in zip(job.axes, x.shape[2:], strict=True):
+    cells = firsts = x.new_zeros((), dtype=dtype)
+    for axis, length in zip(axes, lengths, strict=True):
         cell = torch.arange(length, dtype=torch.int32, device=x.device)
         cells = counted(cells, cell, axis)
         firsts = counted(firsts, _starts(axis, axis.outputs, x), axis)
-    cells = cells.flatten().expand(flat.shape[0], -1)
-    numbers = cells.gather(1, flat.flatten(1)).view(flat.shape)
-    if job.axes[0].dim == 1:
-        firsts = firsts[..., None]
-    return (numbers - firsts).to(dtype)
+    return cells.flatten(), firsts[..., None] if axes[0].dim == 1 else firsts
 
 
 class Torch(Backend):
@@ -203,7 +228,18 @@ class Torch(Backend):
     def plan(self, planner: Planner, job: Job, x: Tensor) -> Plan:
         if _tracing():  # Traced sizes must not stay in a cache.
             planner = planner.__wrapped__  # type: ignore[attr-defined]
-        return super().plan(planner, job, x)
+        first, *others = planner(job, self.target(x))
+        if first.guard is None or _is_finite(x):
+            return first
+        return next(plan for plan in others if plan.guard is None)
+
+    def run(self, step: Step, *tensors: Tensor) -> Tensor:
+        return super().run(step, *[x.detach() for x in tensors])
+
+    def with_derivative(
+        self, step: Step, derivative: Callable[..., Linear], x: Tensor, *fixed: Tensor
+    ) -> Tensor:
+        return super().run(step, x, *fixed)  # Autograd derives it.
 
     def is_concrete(self, x: Tensor) -> bool:
         return not (_tracing() or x.is_meta or torch.func.debug_unwrap(x) is not x)
@@ -231,15 +267,30 @@ class Torch(Backend):
         if not self.is_concrete(near):
             return torch.as_tensor(value, dtype=kind, device=near.device)
         array = np.asarray(value)
-        key = array.tobytes(), array.dtype, array.shape, kind, near.device
-        if (table := _tables.get(key)) is None:
-            kept = [max(table.nbytes, 2**16) for table in list(_tables.values())]
-            if sum(kept) > _TABLE_BYTES:
+        return self.table(
+            _constant, near, array.tobytes(), array.dtype, array.shape, kind
+        )
+
+    def once(self, function: Callable[..., Result], *settings: object) -> Result:
+        return function(*settings) if _tracing() else super().once(function, *settings)
+
+    def table(
+        self, function: Callable[..., Result], near: Tensor, *settings: Hashable
+    ) -> Result:
+        if not self.is_concrete(near):
+            return function(near, *settings)
+        key = function, settings, near.device, near.dtype, near.ndim
+        if (kept := _tables.get(key)) is None:
+            if sum(size for _, size in list(_tables.values())) > _TABLE_BYTES:
                 _tables.clear()
             with torch.inference_mode(False):  # Training may need it later.
-                table = torch.tensor(array.copy(), dtype=kind, device=near.device)
-            _tables[key] = table
-        return table
+                made = function(near, *settings)
+            size = sum(x.nbytes for x in tree.flatten(made))
+            kept = _tables[key] = made, max(size, 2**16)
+        return cast(Result, kept[0])
+
+    def channels_first(self, x: Tensor) -> Tensor:
+        return x.movedim(-1, 1).contiguous().movedim(1, -1)
 
     def pad(self, x: Tensor, pads: Sequence[tuple[Size, Size]]) -> Tensor:
         return functional.pad(x, [n for pad in reversed(pads) for n in pad])
@@ -310,12 +361,17 @@ class Torch(Backend):
         indices = _window_indices(_back(flat, axes), x, job) if wanted else None
         return _back(y if job.largest else -y, axes), indices
 
-    def nearest(self, x: Tensor, axes: Sequence[Axis], channels_first: bool) -> Tensor:
-        x = _first(x, axes).contiguous() if channels_first else _first(x, axes)
-        mode = "nearest" if self.target(x).exported else "nearest-exact"
-        factors = [float(axis.stride) for axis in axes]
-        y = functional.interpolate(x, scale_factor=factors, mode=mode)
-        return _last(y, axes)
+    def nearest(self, x: Tensor, axes: Sequence[Stretch], align: str) -> Tensor:
+        slopes, x = [axis.slope(align) for axis in axes], _first(x, axes)
+        if all(known(a) and a == 1 for a, _ in slopes):
+            mode = "nearest" if self.target(x).exported else "nearest-exact"
+            factors = [float(d) for _, d in slopes]
+            return _last(functional.interpolate(x, None, factors, mode), axes)
+        # With a nudge, float32 cannot fall short of a position that starts a cell.
+        scales = [d / a / (1 + 2**-21) for a, d in slopes]
+        name = "_upsample_nearest_exact" if align == "centers" else "upsample_nearest"
+        kernel = getattr(torch.ops.aten, f"{name}{len(axes)}d").default
+        return _last(kernel(x, [axis.outputs for axis in axes], *scales), axes)
 
     def resize(self, route: Route, job: Filters | Resizing, x: Tensor) -> Tensor:
         axes = [Stretch(a.dim, a.length, a.outputs) for a in job.axes]
@@ -326,7 +382,7 @@ class Torch(Backend):
                 _first(x, axes), size, None, "bicubic", corners, antialias=antialias
             )
             return _last(y, axes)
-        exact = not self.target(x).exported
+        exact = not (self.target(x).exported or _is_finite(x))
         return _last(_linear(_first(x, axes), axes, job.align, exact), axes)
 
     def average(self, job: Windows, x: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 from keras_pooling import plan as planning
 from keras_pooling.backend.base import Linear, Step
 from keras_pooling.hints import Size, Tensor
-from keras_pooling.jobs import Filters, Job, Resizing, Windows, with_axes
+from keras_pooling.jobs import Job, with_axes
 from keras_pooling.plan import Plan, Planner, Plans, Route, Target
 
 _KERNELS = Route.POOL, Route.LINEAR, Route.DEPTHWISE
@@ -134,16 +134,14 @@ def _call(step: Step, plan: Plan, inputs: Sequence[Tensor]) -> Tensor:
 
 def _guarded(step: Step, plans: Plans, inputs: Sequence[Tensor]) -> Tensor:
     """The first plan's result if its guard holds, or else that of a safe plan."""
-    plan, x, fine = plans[0], inputs[-1], tf.constant(True)
+    plan, x = plans[0], inputs[-1]
     first = functools.partial(_call, step, plan, inputs)
     if plan.guard is None:
         return first()
-    job = _sized(step.job, iter(inputs))
-    if isinstance(job, Filters | Resizing) and not all(a.static for a in job.axes):
-        fine &= tf.reduce_max([axis.length for axis in job.axes]) <= plan.longest
-        fine &= tf.reduce_max([a.outputs for a in job.axes]) <= planning.MAX_RESIZED
-    # Outside the branch, a graph can merge a pool with its gradient's.
-    y = first() if plan.guard == "output" or isinstance(job, Windows) else None
+    fine = tf.convert_to_tensor(
+        planning.sizes_fit(plan, _sized(step.job, iter(inputs)))
+    )
+    y = first() if plan.guard == "output" or plan.early else None
     if plan.guard != "sizes":
         total = tf.reduce_sum(tf.cast(y if plan.guard == "output" else x, tf.float32))
         fine &= tf.math.is_finite(total)
@@ -229,8 +227,8 @@ def _eagerly(step: Step, tensors: Sequence[Tensor], target: Target) -> Tensor:
             calls[0], values, len(_compiled), pieces
         ):
             _compiled[key] = _with_xla(step, _specs(tensors))
-        if key in _compiled:
-            return _compiled[key](*tensors)
+        if function := _compiled.get(key):  # Its own checks would double a small call.
+            return function._call_flat(list(tensors), function.captured_inputs)
     return _on(target, step, tensors)
 
 

@@ -3,6 +3,7 @@
 from typing import Unpack
 
 from keras_pooling import arguments, kernels
+from keras_pooling.backend import backend
 from keras_pooling.hints import (
     Boundary,
     DataFormat,
@@ -12,10 +13,9 @@ from keras_pooling.hints import (
     Shape,
     Tensor,
 )
-from keras_pooling.kernels import Filter
 from keras_pooling.layers.base import SpatialLayer, register
 from keras_pooling.ops.filters import Filtering, run_filtering
-from keras_pooling.shapes import resized, spatial
+from keras_pooling.shapes import resized
 
 
 class BaseFilter(SpatialLayer):
@@ -32,12 +32,11 @@ class BaseFilter(SpatialLayer):
 
     def call(self, inputs: Tensor) -> Tensor:
         x = self._values(inputs)
-        return run_filtering(self._settings(x.shape), x)
+        return run_filtering(self._settings(tuple(x.shape)), x)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        filters = self._settings(input_shape).filters()
-        sizes = map(Filter.output, filters, spatial(input_shape, self.data_format))
-        return resized(tuple(input_shape), list(sizes), self.data_format)
+        sizes = [a.outputs for a in self._settings(input_shape).lines(input_shape)]
+        return resized(tuple(input_shape), sizes, self.data_format)
 
 
 @register
@@ -74,7 +73,7 @@ class Decimate(BaseFilter):
 
     def _settings(self, shape: Shape) -> Filtering:
         given = self.factor, self.kernel, self.boundary, self.data_format
-        return Filtering.of(shape, False, *given)
+        return backend.once(Filtering.of, shape, False, *given)
 
 
 @register
@@ -105,7 +104,8 @@ class BlurPool(BaseFilter):
         arguments.fixed_rank(filter_size=filter_size, strides=strides)
 
     def _settings(self, shape: Shape) -> Filtering:
-        return Filtering.blur(shape, self.filter_size, self.strides, self.data_format)
+        given = self.filter_size, self.strides, self.data_format
+        return backend.once(Filtering.blur, shape, *given)
 
 
 @register
@@ -137,4 +137,4 @@ class FilteredUpsample(BaseFilter):
 
     def _settings(self, shape: Shape) -> Filtering:
         given = self.size, self.kernel, self.boundary, self.data_format
-        return Filtering.of(shape, True, *given)
+        return backend.once(Filtering.of, shape, True, *given)

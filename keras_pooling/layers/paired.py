@@ -18,10 +18,10 @@ from keras_pooling.layers.base import shapes
 from keras_pooling.layers.graph import Node
 from keras_pooling.layers.masks import MaskedLayer, first, mask_spec, with_channel
 from keras_pooling.layers.pairing import PairedPool, Pairing, paired_in
-from keras_pooling.ops.inputs import without_channel
+from keras_pooling.ops.inputs import checked, without_channel
 from keras_pooling.ops.upsampling import Upsampling, blank, run_matching, run_upsampling
 from keras_pooling.passes.tensors import shape_of
-from keras_pooling.shapes import Checks, resized
+from keras_pooling.shapes import resized
 
 
 class _Call(NamedTuple):
@@ -169,7 +169,7 @@ class PairedLayer(MaskedLayer):
         undo = self._undo(inputs, paired)
         layout = undo.pool.data_format
         if isinstance(x, keras.KerasTensor):
-            axes = undo.under(Checks(), *shapes(x, like, pool_input))
+            axes = checked(x, Undo.under, undo, *shapes(x, like, pool_input))[0]
             return mask_spec(resized(x.shape, [a.length for a in axes], layout), layout)
         if pools is None:
             mask = with_channel(mask, x, layout)

@@ -4,6 +4,7 @@ from typing import Unpack
 
 import keras
 
+from keras_pooling.backend import backend
 from keras_pooling.hints import (
     Align,
     Boundary,
@@ -66,7 +67,7 @@ class Resize(SpatialLayer):
 
     @property
     def _settings(self) -> Resampling:
-        return Resampling.of(*[getattr(self, name) for name in self._saved])
+        return backend.once(Resampling.of, *[getattr(self, n) for n in self._saved])
 
     def call(self, inputs: Tensor, *, like: Tensor = None) -> Tensor:
         return apart(run_resizing(self._settings, self._values(inputs), like), inputs)

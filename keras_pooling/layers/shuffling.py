@@ -8,6 +8,7 @@ import keras
 from keras import ops
 
 from keras_pooling import arguments
+from keras_pooling.backend import backend
 from keras_pooling.hints import (
     Config,
     DataFormat,
@@ -40,9 +41,8 @@ class BaseShuffle(SpatialLayer):
         self.data_format = arguments.data_format(data_format)
 
     def _settings(self, shape: Shape) -> Shuffling:
-        return Shuffling.of(
-            shape, self.to_space, self.size, self.order, self.data_format
-        )
+        given = self.to_space, self.size, self.order, self.data_format
+        return backend.once(Shuffling.of, tuple(shape), *given)
 
     def call(self, inputs: Tensor) -> Tensor:
         x = self._values(inputs)

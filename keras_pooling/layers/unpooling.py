@@ -22,6 +22,7 @@ from keras_pooling.layers.base import register, shapes
 from keras_pooling.layers.masks import apart
 from keras_pooling.layers.paired import PairedLayer
 from keras_pooling.layers.pairing import PairedPool
+from keras_pooling.ops.inputs import checked
 from keras_pooling.ops.unpooling import (
     Unpooling,
     check_index_dtype,
@@ -29,7 +30,7 @@ from keras_pooling.ops.unpooling import (
     run_unpooling,
     unpool_by_indices,
 )
-from keras_pooling.shapes import Checks, resized
+from keras_pooling.shapes import resized
 
 
 class BaseUnpooling(PairedLayer):
@@ -127,7 +128,9 @@ class BaseUnpooling(PairedLayer):
         values, indices = _split(inputs)
         undo = self._undo(inputs, self._paired(kwargs))
         others = indices, kwargs.get("like"), kwargs.get("pool_input")
-        axes = Unpooling(undo).axes(Checks(), *shapes(values, *others))
+        axes = checked(
+            values, Unpooling.axes, Unpooling(undo), *shapes(values, *others)
+        )[0]
         shape = resized(values.shape, [a.length for a in axes], undo.pool.data_format)
         return keras.KerasTensor(shape, self._output_dtype(values))
 

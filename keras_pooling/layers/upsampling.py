@@ -6,6 +6,7 @@ from typing import ClassVar, Unpack
 import keras
 
 from keras_pooling import arguments
+from keras_pooling.backend import backend
 from keras_pooling.geometry import Undo
 from keras_pooling.hints import (
     DataFormat,
@@ -21,9 +22,9 @@ from keras_pooling.layers.base import register, shapes
 from keras_pooling.layers.masks import MaskedLayer, apart, mask_spec, with_channel
 from keras_pooling.layers.paired import PairedLayer
 from keras_pooling.layers.pairing import PairedPool
-from keras_pooling.ops.inputs import without_channel
+from keras_pooling.ops.inputs import checked, without_channel
 from keras_pooling.ops.upsampling import Upsampling, run_matching, run_upsampling
-from keras_pooling.shapes import Checks, resized, spatial, spatial_rank
+from keras_pooling.shapes import resized, spatial, spatial_rank
 
 
 class BaseUpsampling(PairedLayer):
@@ -70,7 +71,9 @@ class BaseUpsampling(PairedLayer):
                 f"{search.ONE_MODEL} Received: pool={self.pool!r}"
             )
         given = self.size, self.padding, self.output_size, self.data_format
-        return Upsampling.of(inputs.shape, self.repeats, *given).undo
+        return backend.once(
+            Upsampling.of, tuple(inputs.shape), self.repeats, *given
+        ).undo
 
     def call(
         self, inputs: Tensor, *, like: Tensor = None, pool_input: Tensor = None
@@ -85,7 +88,7 @@ class BaseUpsampling(PairedLayer):
         x = self._values(inputs)
         undo = self._undo(x, self._paired(kwargs))
         given = shapes(x, kwargs.get("like"), kwargs.get("pool_input"))
-        sizes = [axis.length for axis in undo.under(Checks(), *given)]
+        sizes = [axis.length for axis in checked(x, Undo.under, undo, *given)[0]]
         shape = resized(x.shape, sizes, undo.pool.data_format)
         return keras.KerasTensor(shape, x.dtype)
 

@@ -4,6 +4,7 @@ from typing import ClassVar, Unpack
 
 import keras
 
+from keras_pooling.backend import backend
 from keras_pooling.geometry import POOL_ARGUMENTS, Pool
 from keras_pooling.hints import LayerOptions, Shape, Tensor, Tensors
 from keras_pooling.layers import graph
@@ -31,7 +32,7 @@ class WindowLayer(MaskedLayer):
     def geometry(self) -> Pool:
         """From the attributes as they are now, which are what gets saved."""
         given = [getattr(self, name) for name in (*POOL_ARGUMENTS, "data_format")]
-        return Pool.of(self.rank, *given)
+        return backend.once(Pool.of, self.rank, *given)
 
     def _pool(self, pool: Pool, x: Tensor, mask: Tensor) -> Tensors:
         raise NotImplementedError

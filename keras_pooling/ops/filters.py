@@ -56,21 +56,25 @@ class Filtering(NamedTuple):
             arguments.data_format(data_format),
         )
 
-    def filters(self) -> list[Filter]:
-        make = Filter.up if self.up else Filter.down
-        return list(map(make, self.kernels, self.factors))
+    def lines(self, shape: Shape) -> tuple[Line, ...]:
+        """The filters, laid along an input of this shape."""
+        filters = map(Filter.up if self.up else Filter.down, self.kernels, self.factors)
+        pairs = zip(
+            spatial_dims(len(shape) - 2, self.data_format), filters, strict=True
+        )
+        lines = [
+            Line(dim, fir, shape[dim], fir.output(shape[dim])) for dim, fir in pairs
+        ]
+        refuse_empty(shape, self.data_format)
+        refuse_long(*[n for line in lines for n in (line.length, line.outputs)])
+        return tuple(lines)
 
 
 @backend.compiled
 def run_filtering(settings: Filtering, x: Tensor) -> Tensor:
-    shape, layout = shape_of(x), settings.data_format
-    refuse_empty(shape, layout)
-    x = as_floats(x)
-    pairs = zip(spatial_dims(len(shape) - 2, layout), settings.filters(), strict=True)
-    lines = [Line(dim, fir, shape[dim], fir.output(shape[dim])) for dim, fir in pairs]
-    refuse_long(*[n for line in lines for n in (line.length, line.outputs)])
+    lines, x = backend.once(Filtering.lines, settings, shape_of(x)), as_floats(x)
     name = settings.kernels[0] if isinstance(settings.kernels[0], str) else None
-    job = Filters(tuple(lines), *described(x, layout), name, settings.boundary)
+    job = Filters(lines, *described(x, settings.data_format), name, settings.boundary)
     return linear_map(filters, plan.filters, job, x)
 
 

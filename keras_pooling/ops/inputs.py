@@ -1,13 +1,24 @@
 """Takes in what users pass as tensors."""
 
+from collections.abc import Callable
+
 import keras
 import numpy as np
 from keras import ops
 
 from keras_pooling.backend import backend
+from keras_pooling.backend.base import Result
 from keras_pooling.hints import Shape, Tensor
 from keras_pooling.passes.tensors import cast, dtype_of, shape_of
-from keras_pooling.shapes import Checks, channel_dim, known, one_channel, show, spatial
+from keras_pooling.shapes import (
+    Check,
+    Checks,
+    channel_dim,
+    known,
+    one_channel,
+    show,
+    spatial,
+)
 
 
 def as_tensor(x: object) -> Tensor:
@@ -39,6 +50,21 @@ def as_tensor(x: object) -> Tensor:
 def as_floats(x: Tensor) -> Tensor:
     floats = keras.backend.is_float_dtype(dtype_of(x))
     return x if floats else cast(x, keras.config.floatx())
+
+
+def checked(
+    x: Tensor, lay_out: Callable[..., Result], *settings: object
+) -> tuple[Result, Tensor]:
+    """`lay_out(*settings, checks)`, and `x` once those checks have passed."""
+    result, pending = backend.once(_with_checks, lay_out, *settings)
+    return result, backend.checked(x, pending)
+
+
+def _with_checks(
+    lay_out: Callable[..., Result], *settings: object
+) -> tuple[Result, list[Check]]:
+    checks = Checks()
+    return lay_out(*settings, checks), checks.pending
 
 
 def fitted_mask(mask: Tensor, shape: Shape, data_format: str, checks: Checks) -> Tensor:

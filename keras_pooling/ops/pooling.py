@@ -9,11 +9,17 @@ from keras_pooling.backend import Linear, backend
 from keras_pooling.geometry import Pool, only
 from keras_pooling.hints import DataFormat, Ints, Padding, Tensor, Tensors
 from keras_pooling.jobs import Windows
-from keras_pooling.ops.inputs import as_tensor, described, fitted_mask, without_channel
+from keras_pooling.ops.inputs import (
+    as_tensor,
+    checked,
+    described,
+    fitted_mask,
+    without_channel,
+)
 from keras_pooling.passes import masks, matching
 from keras_pooling.passes import pooling as passes
 from keras_pooling.passes.pieces import step_of
-from keras_pooling.passes.tensors import cast, shape_of
+from keras_pooling.passes.tensors import cast, laid_out, shape_of
 from keras_pooling.plan import Route
 from keras_pooling.shapes import Checks
 
@@ -71,16 +77,19 @@ def indices_of(settings: Pooling, x: Tensor, mask: Tensor) -> Tensor:
 def prepare(
     pool: Pool, largest: bool, x: Tensor, mask: Tensor
 ) -> tuple[Windows, Tensor, Tensor]:
-    shape, layout, checks = shape_of(x), pool.data_format, Checks()
-    job = Windows(pool.over(shape, checks), *described(x, layout), largest)
-    mask = None if mask is None else fitted_mask(mask, shape, layout, checks)
-    return job, backend.checked(x, checks.pending), mask
+    shape, layout = shape_of(x), pool.data_format
+    axes, x = checked(x, Pool.over, pool, shape)
+    if mask is not None:
+        checks = Checks()
+        mask = fitted_mask(mask, shape, layout, checks)
+        x = backend.checked(x, checks.pending)
+    return Windows(axes, *described(x, layout), largest), x, mask
 
 
 def _pool(job: Windows, x: Tensor, return_indices: bool) -> tuple[Tensor, Tensor]:
-    route = backend.plan(plan.pooling, job, x).route
+    route = (chosen := backend.plan(plan.pooling, job, x)).route
     if route is Route.POOL_WITH_INDICES:
-        return backend.pool_with_indices(job, x, return_indices)
+        return backend.pool_with_indices(job, laid_out(chosen, x), return_indices)
     if route is Route.SCATTER:
         indices = find_indices(job, x)
         return backend.apply(placing(job, indices).transposed, x), indices
@@ -110,7 +119,17 @@ def _masked_pool(
     def picking(x: Tensor, mask: Tensor) -> Linear:
         return placing(job, find_indices(job, x, mask)).transposed
 
-    if backend.plan(plan.masked_extreme, job, x).route is Route.BY_INDICES:
+    chosen, zero = (
+        backend.plan(plan.masked_extreme, job, x),
+        backend.constant(0, job.dtype, x),
+    )
+    if chosen.route is Route.POOL_WITH_INDICES:  # Only a masked cell is infinite.
+        x, worst = masks.filled(chosen.style, job, x, mask)
+        values, indices = _pool(
+            job._replace(dtype=chosen.style.work), x, return_indices
+        )
+        return backend.where(values == worst, zero, cast(values, job.dtype)), indices
+    if chosen.route is Route.BY_INDICES:
         linear = picking(x, mask)
         values, (indices,) = backend.apply(linear, x), linear.fixed
     else:
@@ -118,7 +137,6 @@ def _masked_pool(
         values = backend.with_derivative(step, picking, x, mask)
         indices = find_indices(job, x, mask) if return_indices else None
     # No gradient may reach the first cell of a wholly masked window.
-    zero = backend.constant(0, job.dtype, x)
     return backend.where(_any_unmasked(job, mask), values, zero), indices
 
 

@@ -23,7 +23,7 @@ from keras_pooling.hints import (
 )
 from keras_pooling.jobs import Resizing, Stretch
 from keras_pooling.ops.filters import Filtering, run_filtering
-from keras_pooling.ops.inputs import as_floats, as_tensor, described
+from keras_pooling.ops.inputs import as_floats, as_tensor, checked, described
 from keras_pooling.ops.upsampling import Upsampling, run_upsampling
 from keras_pooling.passes import resizing
 from keras_pooling.passes.pieces import linear_map
@@ -136,13 +136,13 @@ def _scaled(dim: int, shape: Shape, scale: float) -> Stretch:
 
 @backend.compiled
 def run_resizing(settings: Resampling, x: Tensor, like: Tensor) -> Tensor:
-    checks, layout, kernel = Checks(), settings.data_format, settings.kernel
-    axes = settings.axes(shape_of(x), shape_of(like), checks)
-    x = backend.checked(x if kernel == "nearest" else as_floats(x), checks.pending)
+    layout, kernel = settings.data_format, settings.kernel
+    axes, x = checked(x, Resampling.axes, settings, shape_of(x), shape_of(like))
+    x = x if kernel == "nearest" else as_floats(x)
     channels, dtype = described(x, layout)
     method = kernel, settings.align, settings.antialias, settings.boundary
     job = Resizing(tuple(axes), channels, dtype, *method, settings.cubic_a)
-    up, factors = plan.whole_factors(job)
+    up, factors = backend.once(plan.whole_factors, job)
     if not factors:
         return linear_map(resizing.resize, plan.resize, job, x)
     if kernel == "nearest":

@@ -8,7 +8,7 @@ from keras_pooling.backend import backend
 from keras_pooling.geometry import Axis
 from keras_pooling.hints import DataFormat, Ints, Order, Shape, Size, Tensor
 from keras_pooling.jobs import Shuffle
-from keras_pooling.ops.inputs import as_tensor, described
+from keras_pooling.ops.inputs import as_tensor, checked, described
 from keras_pooling.passes.pieces import linear_map
 from keras_pooling.passes.shuffle import shuffle
 from keras_pooling.passes.tensors import shape_of
@@ -76,8 +76,8 @@ class Shuffling(NamedTuple):
 
 @backend.compiled
 def run_shuffling(settings: Shuffling, x: Tensor) -> Tensor:
-    shape, layout, checks = shape_of(x), settings.data_format, Checks()
-    other = settings.output_shape(shape, checks)
+    shape, layout = shape_of(x), settings.data_format
+    other, x = checked(x, Shuffling.output_shape, settings, shape)
     fine, coarse = (other, shape) if settings.to_space else (shape, other)
     pairs = zip(spatial_dims(len(shape) - 2, layout), settings.size, strict=True)
     axes = [
@@ -87,7 +87,7 @@ def run_shuffling(settings: Shuffling, x: Tensor) -> Tensor:
     job = Shuffle(
         tuple(axes), *described(x, layout), settings.order, not settings.to_space
     )
-    return linear_map(shuffle, plan.shuffle, job, backend.checked(x, checks.pending))
+    return linear_map(shuffle, plan.shuffle, job, x)
 
 
 @backend.entry_point

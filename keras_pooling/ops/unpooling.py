@@ -10,7 +10,7 @@ from keras_pooling.backend import backend
 from keras_pooling.geometry import Axis, Pool, Undo
 from keras_pooling.hints import DataFormat, Ints, Overlap, Padding, Shape, Tensor
 from keras_pooling.jobs import Windows
-from keras_pooling.ops.inputs import as_tensor, described
+from keras_pooling.ops.inputs import as_tensor, checked, described
 from keras_pooling.ops.pooling import placing
 from keras_pooling.passes import scatter
 from keras_pooling.passes.tensors import shape_of
@@ -28,11 +28,11 @@ class Unpooling(NamedTuple):
 
     def axes(
         self,
-        checks: Checks,
         values: Shape,
         indices: Shape | None,
         like: Shape | None,
         pool_input: Shape | None,
+        checks: Checks,
     ) -> tuple[Axis, ...]:
         """The pool's windows, given the shapes of the tensors."""
         pool = self.undo.pool
@@ -44,7 +44,7 @@ class Unpooling(NamedTuple):
                 "before pooling. Give it with `like=` or `output_size=`. Received: "
                 f"{pool.describe()}"
             )
-        axes = self.undo.under(checks, values, like, pool_input)
+        axes = self.undo.under(values, like, pool_input, checks)
         expected = indices or pool.pooled(pool_input or ())
         checks.equal(
             values,
@@ -83,11 +83,12 @@ def unpool_by_indices(
     """Unpools by indices that were passed in, checking them where they can be read."""
     tensors = values, indices, like, pool_input
     concrete = backend.is_concrete(indices)
+    settings = settings._replace(trusted=concrete)
     if concrete:
-        axes = settings.axes(Checks(), *map(shape_of, tensors))
+        axes = checked(values, Unpooling.axes, settings, *map(shape_of, tensors))[0]
         if not backend.is_vouched(indices, axes):
             check_index_range(indices, axes, settings.undo.pool)
-    return run_unpooling(settings._replace(trusted=concrete), *tensors)
+    return run_unpooling(settings, *tensors)
 
 
 def check_index_range(indices: Tensor, axes: Sequence[Axis], pool: Pool) -> None:
@@ -116,10 +117,9 @@ def run_unpooling(
     like: Tensor,
     pool_input: Tensor,
 ) -> Tensor:
-    checks = Checks()
-    axes = settings.axes(checks, *map(shape_of, (values, indices, like, pool_input)))
-    values, pool = backend.checked(values, checks.pending), settings.undo.pool
-    job = Windows(axes, *described(values, pool.data_format))
+    shapes = map(shape_of, (values, indices, like, pool_input))
+    axes, values = checked(values, Unpooling.axes, settings, *shapes)
+    job = Windows(axes, *described(values, settings.undo.pool.data_format))
     job = job._replace(add=settings.overlap == "sum", trusted=settings.trusted)
     return backend.apply(placing(job, backend.sized_like(indices, values)), values)
 

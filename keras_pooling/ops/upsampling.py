@@ -9,11 +9,11 @@ from keras_pooling.backend import backend
 from keras_pooling.geometry import Axis, Pool, Undo, refuse_large
 from keras_pooling.hints import DataFormat, Ints, PaddingMode, Shape, Tensor
 from keras_pooling.jobs import Blocks
-from keras_pooling.ops.inputs import as_tensor, described
+from keras_pooling.ops.inputs import as_tensor, checked, described
 from keras_pooling.passes.blocks import blocks
 from keras_pooling.passes.pieces import linear_map
 from keras_pooling.passes.tensors import shape_of
-from keras_pooling.shapes import Checks, one_channel, spatial_dims, spatial_rank
+from keras_pooling.shapes import one_channel, spatial_dims, spatial_rank
 
 
 class Upsampling(NamedTuple):
@@ -44,14 +44,13 @@ class Upsampling(NamedTuple):
 def run_upsampling(
     settings: Upsampling, x: Tensor, like: Tensor, pool_input: Tensor
 ) -> Tensor:
-    checks, undo = Checks(), settings.undo
-    shape, *others = map(shape_of, (x, like, pool_input))
-    axes = undo.under(checks, shape, *others)
+    undo, (shape, *others) = settings.undo, map(shape_of, (x, like, pool_input))
+    axes, x = checked(x, Undo.under, undo, shape, *others)
     whole = undo.size(*others) is None or all(
         a.static and a.before == 0 and a.length == a.outputs * a.stride for a in axes
     )
     job = Blocks(axes, *described(x, undo.pool.data_format), settings.repeat, whole)
-    return linear_map(blocks, plan.blocks, job, backend.checked(x, checks.pending))
+    return linear_map(blocks, plan.blocks, job, x)
 
 
 @backend.compiled

@@ -5,7 +5,7 @@ import math
 from keras_pooling.backend import backend
 from keras_pooling.geometry import Axis
 from keras_pooling.hints import Size, Tensor
-from keras_pooling.jobs import Blocks
+from keras_pooling.jobs import Blocks, Stretch
 from keras_pooling.passes import tables
 from keras_pooling.passes.tables import Table
 from keras_pooling.passes.tensors import (
@@ -14,6 +14,7 @@ from keras_pooling.passes.tensors import (
     counting,
     fitted,
     folded,
+    laid_out,
     least,
     shape_of,
     with_sizes,
@@ -32,7 +33,8 @@ def blocks(plan: Plan, job: Blocks, x: Tensor) -> Tensor:
         make = _transposed_table if job.transposed else _table
         return tables.apply(plan, [make(job, axis) for axis in job.axes], x)
     if plan.route is Route.NEAREST and any(axis.stride > 1 for axis in job.axes):
-        x = backend.nearest(x, job.axes, plan.channels_first)
+        axes = [Stretch(a.dim, a.outputs, a.length, (1, a.stride)) for a in job.axes]
+        x = backend.nearest(laid_out(plan, x), axes, "centers")
     for group in plan.groups:
         x = _nails([job.axes[i] for i in sorted(group)], x)
     for axis in () if job.whole else job.axes:  # Only the end of each axis is left.

@@ -47,12 +47,14 @@ def _convolve(plan: Plan, job: Filters, x: Tensor) -> Tensor:
         y = backend.depthwise(x, lines, mirrored)
     else:
         y = backend.convolve(x, lines)
-    if job.boundary != "normalize":
-        return y
+    return y * backend.table(_all_gains, y, lines) if job.boundary == "normalize" else y
+
+
+def _all_gains(y: Tensor, lines: Sequence[Line]) -> Tensor:
     gain: Tensor = 1
     for line in lines:
-        gain = gain * along(_gains(line, x), line.dim, y, dtype_of(y))
-    return y * gain
+        gain = gain * along(_gains(line, y), line.dim, y, dtype_of(y))
+    return gain
 
 
 def _gains(line: Line, x: Tensor) -> Tensor:

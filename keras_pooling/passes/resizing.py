@@ -19,16 +19,30 @@ from keras_pooling.passes import tables
 from keras_pooling.passes.filters import bounded
 from keras_pooling.passes.pieces import count_pieces, joined
 from keras_pooling.passes.tables import Table
-from keras_pooling.passes.tensors import arrays_for, cast, dividend, least, shape_of
+from keras_pooling.passes.tensors import (
+    arrays_for,
+    cast,
+    dividend,
+    laid_out,
+    least,
+    shape_of,
+)
 from keras_pooling.plan import PIECE, Plan, Route
 from keras_pooling.shapes import known
 
 
 def resize(plan: Plan, job: Resizing, x: Tensor) -> Tensor:
-    if plan.route in (Route.LINEAR, Route.CUBIC, Route.RESIZE):
-        return cast(
-            backend.resize(plan.route, job, cast(x, plan.style.work)), job.dtype
+    if plan.route is Route.NEAREST and plan.parts:
+        return ops.cond(
+            _kernel_agrees(job),
+            lambda: backend.resize(plan.route, job, x),
+            lambda: resize(plan.parts[0], job, x),
         )
+    if plan.route is Route.NEAREST:
+        return backend.nearest(laid_out(plan, x), job.axes, job.align)
+    if plan.route in (Route.LINEAR, Route.CUBIC, Route.RESIZE):
+        x = cast(laid_out(plan, x), plan.style.work)
+        return cast(backend.resize(plan.route, job, x), job.dtype)
     if plan.route is not Route.SCATTER and plan.pieces == 1:
         make = _transposed_table if job.transposed else _table
         found = [None if a.keeps(job.align) else make(job, a) for a in job.axes]
@@ -38,6 +52,18 @@ def resize(plan: Plan, job: Resizing, x: Tensor) -> Tensor:
         if not axis.keeps(job.align):
             x = (_scattered if job.transposed else _in_runs)(plan, job, axis, x)
     return cast(x, job.dtype)
+
+
+def _kernel_agrees(job: Resizing) -> Tensor:
+    """Whether the nearest-neighbour kernel, in float32, picks the right cells."""
+    agrees = True
+    for axis in job.axes:
+        cells = ops.reshape(ops.arange(axis.length, dtype="float32"), (1, -1, 1, 1))
+        line = axis._replace(dim=1), Stretch(2, 1, 1)
+        probe = job._replace(axes=line, transposed=False)
+        found = backend.reshape(backend.resize(Route.NEAREST, probe, cells), (1, -1))
+        agrees = ops.all(cast(found, "int32") == _table(job, axis).places) & agrees
+    return agrees
 
 
 def divided(i: Tensor, a: Size, b: Size, d: Size) -> tuple[Tensor, Tensor]:
@@ -137,12 +163,6 @@ def _scattered(plan: Plan, job: Resizing, axis: Stretch, g: Tensor) -> Tensor:
         rows = tables.weighted(plan.style, backend.take(g, read, 0), weights, spread)
         return backend.add_rows(y, places, rows)
 
-    if plan.pieces > 1:
-        y = ops.zeros((axis.length, math.prod(others)), plan.style.work)
-        y = ops.fori_loop(0, count, add, y)
-    else:
-        _, places, weights = _table(job, axis, outputs(0))
-        g = g if weights is None else tables.weighted(plan.style, g, weights, spread)
-        rows = backend.reshape(g, (math.prod(shape_of(places)), math.prod(others)))
-        y = backend.sum_rows(rows, backend.reshape(places, (-1,)), axis.length)
+    y = ops.zeros((axis.length, math.prod(others)), plan.style.work)
+    y = ops.fori_loop(0, count, add, y) if plan.pieces > 1 else add(0, y)
     return backend.swap(backend.reshape(y, (axis.length, *others)), 0, axis.dim)

@@ -43,16 +43,21 @@ def scalar(size: Size, near: Tensor, dtype: str) -> Size:
 
 def positions(indices: Tensor, axes: Sequence[Axis], dtype: str) -> Tensor:
     """The row-major position, among the spatial cells, that each index names."""
-    origins: Tensor = 0
-    offsets = backend.constant([0], dtype, indices)
-    for axis in axes:
-        length = scalar(axis.length, indices, dtype)
-        cells = counting(axis.size)
-        steps = backend.constant(cells, dtype, indices) * axis.dilation
-        origins = origins * length + starts(axis, indices, dtype)
-        offsets = backend.reshape(offsets[:, None] * length + steps, (-1,))
+    origins, offsets = backend.table(_parts, indices, tuple(axes), dtype)
     found = backend.take(offsets, backend.reshape(cast(indices, dtype), (-1,)), 0)
     return backend.reshape(found, shape_of(indices)) + origins
+
+
+def _parts(near: Tensor, axes: Sequence[Axis], dtype: str) -> tuple[Tensor, Tensor]:
+    """The position of each window's first cell, and each cell's distance from that."""
+    origins: Tensor = 0
+    offsets = backend.constant([0], dtype, near)
+    for axis in axes:
+        length = scalar(axis.length, near, dtype)
+        steps = backend.constant(counting(axis.size), dtype, near) * axis.dilation
+        origins = origins * length + starts(axis, near, dtype)
+        offsets = backend.reshape(offsets[:, None] * length + steps, (-1,))
+    return origins, offsets
 
 
 def all_real(indices: Tensor, axes: Sequence[Axis]) -> bool:

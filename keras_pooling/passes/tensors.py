@@ -12,7 +12,7 @@ from keras_pooling.backend import backend
 from keras_pooling.geometry import Axis
 from keras_pooling.hints import Shape, Size, Tensor
 from keras_pooling.jobs import Line, Stretch
-from keras_pooling.plan import Style, fits_table
+from keras_pooling.plan import Plan, Style, fits_table
 from keras_pooling.shapes import known
 
 
@@ -46,6 +46,11 @@ def cast(x: Tensor, dtype: str) -> Tensor:
 def stored(style: Style, x: Tensor) -> Tensor:
     """What one pass hands to the next."""
     return backend.fence(x) if style.fenced else x
+
+
+def laid_out(plan: Plan, x: Tensor) -> Tensor:
+    """`x`, stored as the plan's kernel reads it quickest."""
+    return backend.channels_first(x) if plan.channels_first else x
 
 
 def select(style: Style, condition: Tensor, x: Tensor, other: Tensor = None) -> Tensor:
