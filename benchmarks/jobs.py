@@ -19,6 +19,9 @@ if BACKEND == "tensorflow":
     import tensorflow as tf
 
 
+ROUNDS = "it rounds positions to float32"
+
+
 class Job(NamedTuple):
     ours: Any
     peers: dict[str, Any]
@@ -190,6 +193,8 @@ def interpolation(shape: tuple[int, ...], kernel: str, size: int = 2) -> Job:
             lambda x: functional.interpolate(x, scale_factor=size, mode=mode)
         )
     unlike = ("PyTorch", "Keras")[: 1 + (BACKEND == "torch")] * (kernel == "cubic")
+    if size == 3 and max(spatial(shape, keras.config.image_data_format())) > 2**11:
+        return Job(kp.FilteredUpsample(size, kernel), peers, tuple(peers), ROUNDS)
     return Job(kp.FilteredUpsample(size, kernel), peers, unlike, "its a is -0.75")
 
 
@@ -264,13 +269,8 @@ def resizing(shape: tuple[int, ...], scale: float, kernel: str, **method: Any) -
         peers["Keras"] = layers.Resizing(*size, name, antialias=antialias)
     if rank == 2 or not antialias:
         peers["PyTorch"] = Plain(plain)
-    unlike = tuple(peers) * (kernel == "nearest")
-    return Job(
-        kp.Resize(size, kernel, **method),
-        peers,
-        unlike,
-        "float32 can round to the next cell",
-    )
+    unlike = tuple(peers) * (kernel == "nearest" or max(size) > 2**11)
+    return Job(kp.Resize(size, kernel, **method), peers, unlike, ROUNDS)
 
 
 def shuffling(shape: tuple[int, ...], to_space: bool, order: str) -> Job:

@@ -57,6 +57,7 @@ class Route(enum.Enum):
     TABLE = "a gather for each input that an output reads"
     STACKED = "one gather for all the inputs that an output reads"
     PAD = "padding with zeros: after each cell, or around the input of a kernel"
+    COPY = "a concatenation of copies of each cell"
     FOLD = "a reshape, and a reduction over each block"
     CONVOLVE = "a convolution, whose memory does not grow with the filter"
     TRANSPOSE = "a reshape, a transposition and a reshape"
@@ -126,7 +127,14 @@ class Plan(NamedTuple):
     @property
     def pieces(self) -> int:
         """These routes hold no positions, and a loop would slow them down."""
-        lean = Route.POOL, Route.PAD, Route.NEAREST, Route.TRANSPOSE, Route.SHUFFLE
+        lean = (
+            Route.POOL,
+            Route.PAD,
+            Route.COPY,
+            Route.NEAREST,
+            Route.TRANSPOSE,
+            Route.SHUFFLE,
+        )
         return 1 if self.route in lean else self.style.pieces
 
 
@@ -565,12 +573,15 @@ def blocks(job: Blocks, target: Target) -> Plans:
     if job.transposed or "float" not in job.dtype:
         return _ranked(*tables)
     aligned = all(known(axis.before) and axis.before == 0 for axis in axes)
+    order = tuple(range(len(axes))[::-1])
     if job.repeat:
         legal = Route.NEAREST in target.kernels and aligned and _resizable(job)
-        nearest = Plan(Route.NEAREST, style, channels_first=_goes_first(job, target))
-        return _ranked((nearest, legal and (static or job.whole), True), *tables)
+        legal = legal and (static or job.whole)
+        copies = Plan(Route.COPY, style, groups=tuple([(i,) for i in order]))
+        few = _goes_first(job, target) and max(axis.stride for axis in axes) <= 4
+        nearest = Plan(Route.NEAREST, style)
+        return _ranked((copies, legal and few, True), (nearest, legal, True), *tables)
     # Padding two axes at once is one pass, but a slow one on short runs of memory.
-    order = tuple(range(len(axes))[::-1])
     at_once = _many_channels(job) or target.autograd or target.exported
     groups = [order[:2], order[2:]] if at_once else [(i,) for i in order]
     pad = Plan(Route.PAD, style, automatic=True, groups=tuple([g for g in groups if g]))
@@ -664,6 +675,7 @@ def sums(job: Sums, target: Target) -> Plans:
     apart = dilated or (_is_dense(windows) and not target.exported)
     groups = tuple([(i,) for i in each]) if apart else (each,)
     pool = Plan(Route.POOL, style, automatic=automatic, groups=groups)
+    pool = pool._replace(channels_first=_goes_first(job, target) and overlap > 1)
     pads = windows.padding != "other"
     if target.autograd:  # PyTorch pads both ends alike, by at most half a window.
         pads = windows.padding == "valid" or all(

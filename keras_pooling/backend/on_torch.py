@@ -285,7 +285,7 @@ class Torch(Backend):
                 _tables.clear()
             with torch.inference_mode(False):  # Training may need it later.
                 made = function(near, *settings)
-            size = sum(x.nbytes for x in tree.flatten(made))
+            size = sum(getattr(x, "nbytes", 0) for x in tree.flatten(made))
             kept = _tables[key] = made, max(size, 2**16)
         return cast(Result, kept[0])
 

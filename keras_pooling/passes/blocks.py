@@ -14,7 +14,6 @@ from keras_pooling.passes.tensors import (
     counting,
     fitted,
     folded,
-    laid_out,
     least,
     shape_of,
     with_sizes,
@@ -33,10 +32,11 @@ def blocks(plan: Plan, job: Blocks, x: Tensor) -> Tensor:
         make = _transposed_table if job.transposed else _table
         return tables.apply(plan, [make(job, axis) for axis in job.axes], x)
     if plan.route is Route.NEAREST and any(axis.stride > 1 for axis in job.axes):
-        axes = [Stretch(a.dim, a.outputs, a.length, (1, a.stride)) for a in job.axes]
-        x = backend.nearest(laid_out(plan, x), axes, "centers")
+        lines = [Stretch(a.dim, a.outputs, a.length, (1, a.stride)) for a in job.axes]
+        x = backend.nearest(x, lines, "centers")
     for group in plan.groups:
-        x = _nails([job.axes[i] for i in sorted(group)], x)
+        axes = [job.axes[i] for i in sorted(group)]
+        x = _copies(axes[0], x) if job.repeat else _nails(axes, x)
     for axis in () if job.whole else job.axes:  # Only the end of each axis is left.
         covered = axis.outputs * axis.stride
         if job.repeat and covered < axis.length:
@@ -86,6 +86,14 @@ def _transposed_table(job: Blocks, axis: Axis) -> Table | None:
     terms = longest_block(axis) if job.repeat else 1
     cells = xp.maximum(start, 0) + counting(terms, axis)[:, None]
     return Table(axis.dim, xp.minimum(cells, axis.length - 1), cells < end)
+
+
+def _copies(axis: Axis, x: Tensor) -> Tensor:
+    """Each cell `stride` times, along one axis."""
+    shape, end = shape_of(x), axis.dim + 1
+    x = backend.reshape(x, (*shape[:end], math.prod(shape[end:])))
+    sizes = with_sizes(shape, axis.dim, [shape[axis.dim] * axis.stride])
+    return backend.reshape(backend.concatenate([x] * axis.stride, end), sizes)
 
 
 def _nails(axes: list[Axis], x: Tensor) -> Tensor:

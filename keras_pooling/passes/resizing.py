@@ -26,15 +26,16 @@ from keras_pooling.passes.tensors import (
     laid_out,
     least,
     shape_of,
+    stored,
 )
-from keras_pooling.plan import PIECE, Plan, Route
+from keras_pooling.plan import PIECE, Plan, Route, Style
 from keras_pooling.shapes import known
 
 
 def resize(plan: Plan, job: Resizing, x: Tensor) -> Tensor:
     if plan.route is Route.NEAREST and plan.parts:
         return ops.cond(
-            _kernel_agrees(job),
+            _kernel_agrees(plan, job),
             lambda: backend.resize(plan.route, job, x),
             lambda: resize(plan.parts[0], job, x),
         )
@@ -44,9 +45,7 @@ def resize(plan: Plan, job: Resizing, x: Tensor) -> Tensor:
         x = cast(laid_out(plan, x), plan.style.work)
         return cast(backend.resize(plan.route, job, x), job.dtype)
     if plan.route is not Route.SCATTER and plan.pieces == 1:
-        make = _transposed_table if job.transposed else _table
-        found = [None if a.keeps(job.align) else make(job, a) for a in job.axes]
-        return tables.apply(plan, found, x)
+        return tables.apply(plan, backend.table(_tables, x, plan.style, job), x)
     x = cast(x, plan.style.work)
     for axis in [job.axes[i] for group in plan.groups for i in group]:
         if not axis.keeps(job.align):
@@ -54,7 +53,7 @@ def resize(plan: Plan, job: Resizing, x: Tensor) -> Tensor:
     return cast(x, job.dtype)
 
 
-def _kernel_agrees(job: Resizing) -> Tensor:
+def _kernel_agrees(plan: Plan, job: Resizing) -> Tensor:
     """Whether the nearest-neighbour kernel, in float32, picks the right cells."""
     agrees = True
     for axis in job.axes:
@@ -62,7 +61,10 @@ def _kernel_agrees(job: Resizing) -> Tensor:
         line = axis._replace(dim=1), Stretch(2, 1, 1)
         probe = job._replace(axes=line, transposed=False)
         found = backend.reshape(backend.resize(Route.NEAREST, probe, cells), (1, -1))
-        agrees = ops.all(cast(found, "int32") == _table(job, axis).places) & agrees
+        agrees = (
+            ops.all(cast(found, "int32") == _table(plan.style, job, axis).places)
+            & agrees
+        )
     return agrees
 
 
@@ -88,14 +90,19 @@ def divided(i: Tensor, a: Size, b: Size, d: Size) -> tuple[Tensor, Tensor]:
     return quotient + i * (a // d) + b // d + carry + remainder // d, remainder % d
 
 
-def _table(job: Resizing, axis: Stretch, outputs: Tensor = None) -> Table:
+def _table(style: Style, job: Resizing, axis: Stretch, outputs: Tensor = None) -> Table:
     """What these outputs read. By default, all of them."""
     xp = arrays_for(axis) if outputs is None else ops
     outputs = xp.arange(axis.outputs, dtype="int32") if outputs is None else outputs
     a, d = (n if known(n) else ops.cast(n, "int32") for n in axis.slope(job.align))
+
+    def kept(n: Tensor) -> Tensor:
+        """Or XLA would work it out again for each tap, sample and channel."""
+        return n if xp is np else stored(style, n)
+
     if job.kernel == "nearest":
         offset = {"centers": a // 2, "corners": d // 2, "origin": 0}[job.align]
-        cell = divided(outputs, a, offset, d)[0]
+        cell = kept(divided(outputs, a, offset, d)[0])
         return Table(axis.dim, xp.minimum(cell, axis.length - 1)[None])
 
     def real(n: Tensor) -> Tensor:
@@ -105,6 +112,7 @@ def _table(job: Resizing, axis: Stretch, outputs: Tensor = None) -> Table:
     # For "centers", `(a - d) / 2` is `(a + d) / 2 - d`, which may end in a half.
     shift, odd = int(job.align == "centers"), a % 2 + d % 2
     cell, remainder = divided(outputs, a, shift * (a // 2 + d // 2 + odd // 2), d)
+    cell, remainder = kept(cell), kept(remainder)
     fraction = (real(remainder) + real(shift * (odd % 2)) / 2) / real(d)
     if xp is not np:  # Rounded up, it could leave no weight inside the input.
         fraction = ops.minimum(fraction, 1 - 2**-24)
@@ -118,13 +126,17 @@ def _table(job: Resizing, axis: Stretch, outputs: Tensor = None) -> Table:
     distance = xp.abs(real(taps) - fraction) / width
     weights = kernels.weight(job.kernel, distance, job.cubic_a, xp)
     wanted = cell - shift + taps
-    places, kept = bounded(xp, job.boundary, axis.length, wanted, weights)
-    total = xp.sum(kept if job.boundary == "normalize" else weights, 0)
-    return Table(axis.dim, places, kept / xp.where(total == 0, 1, total))
+    places, inside = bounded(xp, job.boundary, axis.length, wanted, weights)
+    total = xp.sum(inside if job.boundary == "normalize" else weights, 0)
+    return Table(axis.dim, places, kept(inside / xp.where(total == 0, 1, total)))
 
 
-def _transposed_table(job: Resizing, axis: Stretch) -> Table:
-    return tables.transposed(_table(job, axis), axis.length)
+def _tables(_: Tensor, style: Style, job: Resizing) -> list[Table | None]:
+    def table(axis: Stretch) -> Table:
+        found = _table(style, job, axis)
+        return tables.transposed(found, axis.length) if job.transposed else found
+
+    return [None if axis.keeps(job.align) else table(axis) for axis in job.axes]
 
 
 def _runs(plan: Plan, axis: Stretch) -> tuple[Size, Size, Callable[[Size], Tensor]]:
@@ -139,7 +151,7 @@ def _in_runs(plan: Plan, job: Resizing, axis: Stretch, x: Tensor) -> Tensor:
     count, size, outputs = _runs(plan, axis)
 
     def run(i: Size) -> Tensor:
-        table = _table(job, axis, ops.minimum(outputs(i), axis.outputs - 1))
+        table = _table(plan.style, job, axis, ops.minimum(outputs(i), axis.outputs - 1))
         return tables.apply(plan._replace(groups=((0,),)), [table], x)
 
     y = joined(backend.stack_calls(run, count, plan.style.work), axis.dim, 0, size)
@@ -157,7 +169,7 @@ def _scattered(plan: Plan, job: Resizing, axis: Stretch, g: Tensor) -> Tensor:
 
     def add(i: Size, y: Tensor) -> Tensor:
         read = ops.minimum(outputs(i), axis.outputs - 1)
-        _, places, weights = _table(job, axis, read)
+        _, places, weights = _table(plan.style, job, axis, read)
         real = cast(read == outputs(i), plan.style.work)[None]  # The last run is short.
         weights = real if weights is None else weights * real
         rows = tables.weighted(plan.style, backend.take(g, read, 0), weights, spread)

@@ -49,7 +49,9 @@ _Cells = Iterator[tuple[Tensor, Tensor]]
 def extreme(plan: Plan, job: Windows, x: Tensor) -> Tensor:
     """The largest or smallest value of each window."""
     style = plan.style
-    for i, stage in enumerate(_stages(plan, job)):
+    # The first axis moves the longest runs of memory, so it gets the largest tensor.
+    stages = sorted(_stages(plan, job), key=lambda stage: stage[0][0].dim)
+    for i, stage in enumerate(stages):
         x = cast(stored(style, x) if i else x, style.work)
         x = cast(_extreme(style, job.largest, x, stage), job.dtype)
     return x
