@@ -675,7 +675,6 @@ def sums(job: Sums, target: Target) -> Plans:
     apart = dilated or (_is_dense(windows) and not target.exported)
     groups = tuple([(i,) for i in each]) if apart else (each,)
     pool = Plan(Route.POOL, style, automatic=automatic, groups=groups)
-    pool = pool._replace(channels_first=_goes_first(job, target) and overlap > 1)
     pads = windows.padding != "other"
     if target.autograd:  # PyTorch pads both ends alike, by at most half a window.
         pads = windows.padding == "valid" or all(

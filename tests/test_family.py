@@ -12,14 +12,17 @@ from hypothesis import strategies as st
 
 import keras_pooling as kp
 from tests.helpers import (
+    BACKEND,
     MODES,
     array,
     assert_close,
     assert_same,
     needs,
     noise,
+    only,
     run,
     single,
+    tensor,
     with_gradient,
 )
 from tests.strategies import seeds
@@ -124,6 +127,40 @@ def test_positions_are_exact_on_a_long_axis(mode):
     at = (np.arange(m) + 0.5) * n / m
     assert_same(nearest, single((2 * np.arange(m) + 1) * n // (2 * m), "int32"))
     assert_close(linear, single(np.interp(at - 0.5, range(n), np.arange(n) % 2)))
+
+
+@only("tensorflow", "torch")
+@pytest.mark.parametrize("align", ["centers", "origin", "corners"])
+def test_nearest_kernels_run_only_where_they_pick_the_right_cells(align):
+    def resize(x, g):
+        settings = {"kernel": "nearest", "align": align, "like": g}
+        return with_gradient(partial(kp.ops.resize, **settings))(x, g)
+
+    if BACKEND == "tensorflow":
+        resize = tf.function(resize, [tf.TensorSpec((1, None, None, None))] * 2)
+    rng = np.random.default_rng(0)
+    for _ in range(150):
+        # A common factor puts outputs on the very borders of cells.
+        n, m = rng.integers(1, rng.choice([40, 700]), 2) * rng.choice([1, 2, 6, 14])
+        i, channels = np.arange(m), rng.choice([1, 3, 8])
+        cells = {
+            "centers": (2 * i + 1) * n // (2 * m),
+            "origin": i * n // m,
+            "corners": (2 * i * (n - 1) + m - 1) // max(2 * m - 2, 1),
+        }[align]
+        x = np.tile(np.arange(n, dtype="float32")[:, None], (1, 2, 1, channels))
+        y, back = array(resize(tensor(x), keras.ops.ones((1, 2, m, channels))))
+        assert y[0, 1, :, -1].tolist() == cells.tolist()
+        assert back[0, 1, :, -1].tolist() == np.bincount(cells, minlength=n).tolist()
+
+
+@pytest.mark.parametrize("m", [6000, 6001])  # Only at the first is float32 exact.
+def test_positions_are_exact_in_a_wide_image_of_free_size(m):
+    x, like = single([np.arange(3000) % 2] * 2), np.zeros((1, 2, m, 1), "uint8")
+    mode = "unknown" if BACKEND == "tensorflow" else "eager"
+    y = run(mode, lambda x, like: kp.ops.resize(x, like=like), x, like)
+    at = (np.arange(m) + 0.5) * 3000 / m - 0.5
+    assert_close(y, single([np.interp(at, range(3000), x[0, 0, :, 0])] * 2))
 
 
 @given(seeds, st.integers(1, 30))

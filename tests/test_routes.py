@@ -212,6 +212,21 @@ def window(rank, size, stride, padding, ceil_mode=False, dilation=1):
     return {**each, "padding": padding, "ceil_mode": ceil_mode}
 
 
+@pytest.mark.parametrize(("size", "layout"), [((9, 11), LAST), ((2, 3, 3), FIRST)])
+def test_global_pools_find_the_first_best_cell_or_the_last_nan(routes, size, layout):
+    rng, whole = np.random.default_rng(0), window(len(size), 1, 1, "valid")
+    x, whole["pool_size"] = small_numbers(rng, (2, *size, 3)), size
+    x[0, ..., 0].flat[-1] = -4  # In the last run, which is short.
+    if not routes.exported:
+        x[1, ..., 1].flat[[2, 12, 13]] = np.nan
+    best, winners = reference.pool(x, False, **whole)
+    g = small_numbers(rng, best.shape)
+    pool = partial(kp.ops.global_min_pool, keepdims=True, data_format=layout)
+    for y, back in routes(with_gradient(pool), layout, x, g):
+        assert_same(y, best)
+        assert_same(back, reference.unpool(g, winners, size, **whole))
+
+
 def test_masks_and_global_pools(routes):
     rng, geometry = np.random.default_rng(0), window(2, 3, 2, "same")
     x, mask = small_numbers(rng, (2, 5, 4, 2)), rng.random((2, 5, 4)) < 0.4

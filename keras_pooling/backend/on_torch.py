@@ -43,7 +43,8 @@ def _tracing() -> bool:
 
 def _is_finite(x: Tensor) -> bool:
     """True if `x` is known to be finite. Only on a CPU is it cheap to ask."""
-    return x.is_cpu and backend.is_concrete(x) and math.isfinite(x.detach().sum())
+    readable = backend.target(x).cpu and backend.is_concrete(x)
+    return readable and math.isfinite(x.detach().sum())
 
 
 def _constant(

@@ -19,7 +19,6 @@ from keras_pooling.passes.tensors import (
     counting,
     dtype_of,
     fitted,
-    laid_out,
     shape_of,
     with_sizes,
 )
@@ -30,7 +29,7 @@ from keras_pooling.plan import Plan, Route
 def sums(plan: Plan, job: Sums, x: Tensor) -> Tensor:
     x = cast(x, plan.style.work)
     if plan.route in (Route.POOL, Route.PAD):
-        return cast(_by_kernel(plan, job, laid_out(plan, x)), job.dtype)
+        return cast(_by_kernel(plan, job, x), job.dtype)
     count = counts(job.axes, job.ends, x) if job.mean else None
     if job.transposed:
         x = x if count is None else x * (1 / count)

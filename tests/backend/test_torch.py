@@ -69,7 +69,10 @@ def test_a_hessian():
     assert_same(hessian.reshape(4, 4), np.diag([0, 0, 8, 0]).astype("float32"))
 
 
-def test_a_forward_pass_reads_no_value_and_sends_no_table_twice():
+def test_a_forward_pass_reads_no_value_and_sends_no_table_twice(monkeypatch):
+    from keras_pooling.backend.on_torch import DEVICE, backend
+
+    monkeypatch.setattr(backend, "target", lambda _: DEVICE)
     torch, seen = needs("torch"), set()
 
     class Watch(torch.overrides.TorchFunctionMode):
@@ -91,6 +94,7 @@ def test_a_forward_pass_reads_no_value_and_sends_no_table_twice():
         forward()
     assert "gather" in seen
     reads = {"item", "tolist", "numpy", "cpu", "__bool__", "__int__", "__index__"}
+    assert "__float__" not in seen
     assert not seen & {*reads, "tensor", "as_tensor", "new_tensor", "from_numpy"}
 
 

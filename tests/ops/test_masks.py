@@ -22,7 +22,7 @@ def masked_input(rng, shape, dtype):
         odd = rng.choice([np.nan, np.inf, -np.inf], shape, p=rng.dirichlet([0.3] * 3))
     else:
         odd = rng.choice([np.iinfo(dtype).min, np.iinfo(dtype).max], shape)
-    x = np.where(rng.random(shape) < rng.choice([0.1, 0.9]), odd, np.abs(x))
+    x = np.where(rng.random(shape) < rng.choice([0, 0.1, 0.9]), odd, np.abs(x))
     return x.astype(dtype), rng.random(shape[:-1]) < rng.choice([0.2, 0.7])
 
 
