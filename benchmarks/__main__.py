@@ -16,8 +16,7 @@ TABLES = {
     table.__name__: table
     for table in (
         survey.survey,
-        tables.targets,
-        tables.channels,
+        tables.overlap,
         tables.free_sizes,
         tables.eager,
         tables.grid,

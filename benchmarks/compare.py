@@ -34,9 +34,8 @@ def prepare(
 class Result(NamedTuple):
     ms: float
     floors: float  # Our time over the floor's.
-    ratios: dict[
-        str, float
-    ]  # Each peer's time over ours. The first is Keras's default.
+    # Each peer's time over ours. The first is Keras's default.
+    ratios: dict[str, float]
     notes: list[str]
 
     @property
@@ -94,9 +93,7 @@ def compare(
                 notes[f"{name}{way} disagrees with itself uncompiled"] = None
                 continue
         else:
-            notes["unchecked: halves are full of ties, which peers break otherwise"] = (
-                None
-            )
+            notes["unchecked: peers break the ties among halves otherwise"] = None
         runs.append((name + way, run))
     passes = [
         bind(lambda a: a + 1, a, None, "default") for a in (x, g) if a is not None
@@ -104,7 +101,7 @@ def compare(
     every = [ours, lambda: [run() for run in passes], *[run for _, run in runs]]
     # PyTorch goes last, and its threads spin on into another framework's turn.
     spins = BACKEND != "torch" and any("PyTorch" in name for name, _ in runs)
-    own, floor, *times = medians(every, pause=0.03 * spins)
+    own, floor, *times = medians(every, pause=0.03 * spins, eager=interface == "eager")
     ratios: dict[str, float] = {}
     for (name, _), time in zip(runs, times, strict=True):
         ratios[name] = min(ratios.get(name, math.inf), time / own)

@@ -161,7 +161,13 @@ def nails(shape: tuple[int, ...]) -> Job:
             )
         return x
 
-    return Job(kp.BedOfNails(2), {"reshape + pad": Apply(reshape_and_pad)})
+    def plain(x: Any) -> Any:
+        y = x.new_zeros(*x.shape[:2], *[2 * n for n in x.shape[2:]])
+        y[(..., *[slice(None, None, 2)] * len(dims))] = x
+        return y
+
+    peers = {"reshape + pad": Apply(reshape_and_pad), "PyTorch": Plain(plain)}
+    return Job(kp.BedOfNails(2), peers)
 
 
 def blur(shape: tuple[int, ...]) -> Job:
@@ -302,7 +308,10 @@ def shuffling(shape: tuple[int, ...], to_space: bool, order: str) -> Job:
 
 def whole(shape: tuple[int, ...]) -> Job:
     name = f"GlobalMaxPooling{len(shape) - 2}D"
-    return Job(getattr(kp, name)(), {"Keras": getattr(layers, name)()})
+    plain = Plain(lambda x: x.amax(tuple(range(2, x.ndim))))
+    return Job(
+        getattr(kp, name)(), {"Keras": getattr(layers, name)(), "PyTorch": plain}
+    )
 
 
 def masked(shape: tuple[int, ...]) -> Job:

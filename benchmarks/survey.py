@@ -1,7 +1,8 @@
 """Each layer against the best that a user could write, on inputs drawn from a seed."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -9,46 +10,57 @@ import numpy as np
 from benchmarks import jobs
 from benchmarks.compare import COLUMNS, Result, Shape, compare, draw
 from benchmarks.tables import Rows
+from benchmarks.timing import BACKEND
 
 ROWS = 5  # For each layer.
 WINDOWS = [(2, 2), (2, 2), (3, 2), (3, 3), (3, 1), (4, 4)]
 SCALES = [(scale,) for scale in (0.4, 0.75, 1.3, 1.7, 2.5)]
 
-# For each layer: its job, the settings to draw from, and whether the first enlarges.
-LAYERS: dict[str, tuple[Callable[..., jobs.Job], list[tuple[float, ...]], bool]] = {
-    "pool + unpool": (lambda s, k: jobs.round_trip(s, 3, k), [(2,), (2,), (3,)], False),
-    "MaxPooling": (lambda s, *w: jobs.pooling(s, "Max", *w), WINDOWS, False),
-    "MinPooling": (lambda s, *w: jobs.pooling(s, "Min", *w), WINDOWS, False),
-    "AveragePooling": (jobs.averaging, WINDOWS, False),
-    "LpPooling": (jobs.norm, [()], False),
-    "GlobalMaxPooling": (jobs.whole, [()], False),
-    "NNUpsample": (jobs.nearest, [(2,), (2,), (3,), (4,)], True),
-    "BedOfNails": (lambda s, _: jobs.nails(s), [(2,)], True),
-    "BlurPool": (jobs.blur, [()], False),
-    "Decimate": (jobs.decimation, [()], False),
-    "FilteredUpsample linear": (
-        lambda s, k: jobs.interpolation(s, "linear", k),
-        [(2,), (2,), (3,), (4,)],
-        True,
+
+class Layer(NamedTuple):
+    job: Callable[..., jobs.Job]  # Of a shape and one of the settings.
+    settings: Sequence[tuple[float, ...]] = ((),)
+    grows: bool = False  # By the first of its settings.
+    images_only: bool = False  # As its peers are.
+    backward: bool = True
+
+
+FACTORS = [(2,), (2,), (3,), (4,)]
+DECIMATE = Layer(jobs.decimation, images_only=True)
+CUBIC = Layer(lambda s, k: jobs.interpolation(s, "cubic", k), FACTORS[1:3], True, True)
+LAYERS = {
+    "pool + unpool": Layer(lambda s, k: jobs.round_trip(s, 3, k), FACTORS[:3]),
+    "MaxPooling": Layer(lambda s, *w: jobs.pooling(s, "Max", *w), WINDOWS),
+    "MinPooling": Layer(lambda s, *w: jobs.pooling(s, "Min", *w), WINDOWS),
+    "AveragePooling": Layer(jobs.averaging, WINDOWS),
+    "LpPooling": Layer(jobs.norm),
+    "GlobalMaxPooling": Layer(jobs.whole),
+    "NNUpsample": Layer(jobs.nearest, FACTORS, True),
+    "BedOfNails": Layer(lambda s, _: jobs.nails(s), [(2,)], True),
+    "BlurPool": Layer(jobs.blur),
+    "Decimate": DECIMATE,
+    "FilteredUpsample linear": Layer(
+        lambda s, k: jobs.interpolation(s, "linear", k), FACTORS, True
     ),
-    "FilteredUpsample cubic": (
-        lambda s, k: jobs.interpolation(s, "cubic", k),
-        [(2,), (3,)],
-        True,
+    "FilteredUpsample cubic": CUBIC,
+    "Resize linear": Layer(lambda s, k: jobs.resizing(s, k, "linear"), SCALES, True),
+    "PixelShuffle": Layer(
+        lambda s, _: jobs.shuffling(s, True, "torch"), [(2,)], True, True
     ),
-    "Resize linear": (lambda s, k: jobs.resizing(s, k, "linear"), SCALES, True),
-    "PixelShuffle": (lambda s, _: jobs.shuffling(s, True, "torch"), [(2,)], True),
+    "PixelUnshuffle": Layer(
+        lambda s: jobs.shuffling(s, False, "torch"), images_only=True
+    ),
+    "Resize nearest": Layer(lambda s, k: jobs.resizing(s, k, "nearest"), SCALES, True),
+    "MaxPooling, masked": Layer(jobs.masked),
+    "MatchSize": Layer(jobs.matching),
+    "Decimate, forward": DECIMATE._replace(backward=False),
+    "FilteredUpsample cubic, forward": CUBIC._replace(backward=False),
 }
-IMAGES_ONLY = (
-    "Decimate",
-    "FilteredUpsample cubic",
-    "PixelShuffle",
-)  # As their peers are.
 
 
 def _shape(name: str, growth: float, row: int, rng: np.random.Generator) -> Shape:
     """8 to 32 MB on the larger side. The rows share out 1 to 512 channels."""
-    rank = 2 if name in IMAGES_ONLY else int(rng.choice([1, 2, 2, 2, 3]))
+    rank = 2 if LAYERS[name].images_only else int(rng.choice([1, 2, 2, 2, 3]))
     channels = int(512 ** ((row + rng.random()) / ROWS) + 0.5)
     cells = 2**21 * 4 ** rng.random() / max(growth, 1) ** rank / channels
     batch = int(min(2 ** rng.uniform(0, 6), max(cells / 12**rank, 1)))
@@ -81,22 +93,21 @@ def _summary(name: str, results: list[Result]) -> tuple[str, ...]:
 def survey(names: list[str], rng: np.random.Generator) -> Rows:
     yield "Layer", "Input", "Settings", *COLUMNS
     everything = []
-    for (name, (make, choices, grows)), own in zip(
-        LAYERS.items(), rng.spawn(len(LAYERS)), strict=True
-    ):
-        if not any(other.startswith(name) for other in names):
+    for (name, layer), own in zip(LAYERS.items(), rng.spawn(len(LAYERS)), strict=True):
+        if not any(other.startswith(name.split(",")[0]) for other in names):
             continue
         results = []
         for row in range(ROWS):
             layout = "channels_first" if own.random() < 0.25 else "channels_last"
             keras.config.set_image_data_format(layout)
-            settings = choices[own.integers(len(choices))]
-            shape = _shape(name, settings[0] if grows else 1, row, own)
-            job, x = make(shape, *settings), draw(shape)
-            g = draw(tuple(job.ours(x).shape))
-            results.append(compare(job, x, g, compiled=True))
+            settings = layer.settings[own.integers(len(layer.settings))]
+            shape = _shape(name, settings[0] if layer.grows else 1, row, own)
+            job, x = layer.job(shape, *settings), draw(shape)
+            g = draw(tuple(job.ours(x).shape)) if layer.backward else None
+            # On PyTorch our layers run eagerly, so there their peers do too.
+            results.append(compare(job, x, g, compiled=BACKEND != "torch"))
             keras.config.set_image_data_format("channels_last")
             yield name, f"{shape} {layout[9:]}", settings, *results[-1].cells()
-        everything += results
+        everything += results * layer.backward
         yield _summary(name, results)
     yield _summary("All", everything)

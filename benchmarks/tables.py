@@ -32,15 +32,6 @@ def _shapes(name: str) -> list[Shape]:
     return [photos] if "15/1" in name else [features, photos]
 
 
-def targets(names: list[str], _: np.random.Generator) -> Rows:
-    yield "Layer", "Input", *COLUMNS, "Forward alone: fastest peer", "First peer"
-    for name in names:
-        for shape in _shapes(name):
-            job, x, g = prepare(name, shape)
-            forward = compare(job, x, None).cells()[2:4]
-            yield name, tuple(x.shape), *compare(job, x, g).cells(), *forward
-
-
 def _random_shape(name: str, first: bool, rng: np.random.Generator) -> Shape:
     rank = rng.integers(1, 3 if "15/1" in name else 4)
     channels, batch = rng.choice([1, 3, 24, 96]), rng.choice([1, 4, 9])
@@ -109,15 +100,21 @@ def first_call(names: list[str], _: np.random.Generator) -> Rows:
         yield name, tuple(x.shape), f"{seconds(bind(function, x, g, 'default')):.1f}"
 
 
-def channels(_: list[str], __: np.random.Generator) -> Rows:
-    names = "pool + unpool, form 1", "MinPooling 2/2"
-    yield "Channels, 26 MB", *[f"{name}, ÷ floor" for name in names]
-    for count in range(1, 65):
-        side = int(math.sqrt(800_000 / count)) // 2 * 2
-        shape = 8, side, side, count
-        prepared = [prepare(name, shape) for name in names]
-        alone = [compare(Job(job.ours, {}), x, g) for job, x, g in prepared]
-        yield count, *[f"{result.floors:.1f}" for result in alone]
+def overlap(_: list[str], __: np.random.Generator) -> Rows:
+    pools = {
+        "MaxPooling 3/2": lambda shape: jobs.pooling(shape, "Max", 3, 2),
+        "MaxPooling 3/1": lambda shape: jobs.pooling(shape, "Max", 3, 1),
+        "AveragePooling 3/2": lambda shape: jobs.averaging(shape, 3, 2),
+        "AveragePooling 3/1": lambda shape: jobs.averaging(shape, 3, 1),
+    }
+    yield "Channels, 13 MB", *[f"{name}, ÷ floor" for name in pools]
+    for count in range(1, 9):
+        side = math.isqrt(800_000 // count)
+        x, floors = draw((4, side, side, count)), []
+        for make in pools.values():
+            ours = make(tuple(x.shape)).ours
+            floors.append(compare(Job(ours, {}), x, draw(tuple(ours(x).shape))).floors)
+        yield count, *[f"{n:.1f}" for n in floors]
 
 
 def free_sizes(names: list[str], _: np.random.Generator) -> Rows:

@@ -138,7 +138,8 @@ def numbers(x: Any) -> np.ndarray:
 
 def check_agreement(ours: Any, theirs: Any, tolerance: float) -> None:
     for a, b in zip(ours, theirs, strict=True):
-        np.testing.assert_allclose(numbers(a), numbers(b), tolerance, tolerance)
+        a, b = numbers(a), numbers(b)
+        assert a.shape == b.shape and np.allclose(a, b, tolerance, tolerance)
 
 
 def seconds(run: Run) -> float:
@@ -147,9 +148,13 @@ def seconds(run: Run) -> float:
     return time.perf_counter() - start
 
 
-def medians(runs: list[Run], budget: float = 1.2, pause: float = 0) -> list[float]:
+def medians(
+    runs: list[Run], budget: float = 1.2, pause: float = 0, eager: bool = True
+) -> list[float]:
     """Median milliseconds of each, taking turns for about `budget` seconds."""
-    for run in runs:  # Past the calls after which eager TensorFlow compiles.
+    for run in (
+        runs if eager else ()
+    ):  # Past the calls after which eager TensorFlow compiles.
         spent = [seconds(run)]
         while len(spent) < 70 and (len(spent) < 3 or sum(spent[1:]) < 0.25):
             spent.append(seconds(run))

@@ -22,6 +22,7 @@ from tests.helpers import (
 from tests.strategies import to_layout
 from tests.test_routes import PLANNERS, forget_traces, window
 
+pytestmark = pytest.mark.routes
 modes = pytest.mark.parametrize(
     "mode", [m for m in MODES if m != "graph"] if BACKEND == "tensorflow" else ["eager"]
 )

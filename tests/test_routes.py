@@ -50,6 +50,7 @@ else:
 
     TARGETS = {"own": (on.EAGER, "eager"), "export": (on.EXPORT, "eager")}
 
+pytestmark = pytest.mark.routes
 PLANNERS = [name for name, value in vars(plan).items() if hasattr(value, "cache_info")]
 LAST, FIRST = "channels_last", "channels_first"
 

@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops
 
 from keras_pooling import arguments, kernels, plan
-from keras_pooling.backend import backend
+from keras_pooling.backend import Step, backend
 from keras_pooling.hints import (
     Align,
     Boundary,
@@ -143,8 +143,8 @@ def run_resizing(settings: Resampling, x: Tensor, like: Tensor) -> Tensor:
     method = kernel, settings.align, settings.antialias, settings.boundary
     job = Resizing(tuple(axes), channels, dtype, *method, settings.cubic_a)
     up, factors = backend.once(plan.whole_factors, job)
-    if not factors:
-        return linear_map(resizing.resize, plan.resize, job, x)
+    if not factors:  # Its positions need not repeat, so it cuts its own pieces.
+        return linear_map(resizing.resize, plan.resize, job, x, Step)
     if kernel == "nearest":
         blocks = Upsampling.of(x.shape, True, factors, "valid", None, layout)
         return run_upsampling(blocks, x, None, None)

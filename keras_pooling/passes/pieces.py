@@ -125,8 +125,8 @@ def linear_map(
     planner: Planner,
     job: Blocks | Filters | Sums | Resizing | Shuffle,
     x: Tensor,
+    make: Callable[..., Step] = step_of,
 ) -> Tensor:
     """Applies a pass that gives its own transpose if the job is `transposed`."""
-    make = Step if isinstance(job, Resizing) else step_of  # It need not repeat.
     jobs = job, job._replace(transposed=not job.transposed)
     return backend.apply(Linear(*[make(function, planner, job) for job in jobs]), x)

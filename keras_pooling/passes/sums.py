@@ -46,7 +46,7 @@ def from_sums(
     """Each window's norm, or else its masked mean, from a function that sums it."""
     dtype, p = job.dtype, job.p
     # Halves would overflow, in the sum if not in the powers.
-    job = job._replace(dtype="float64" if dtype == "float64" else "float32")
+    job = job._replace(dtype="float64" if dtype == "float64" else "float32", p=None)
     x = cast(x, job.dtype)
     if mask is not None:
         x = backend.where(mask, x, backend.constant(0, job.dtype, x))
