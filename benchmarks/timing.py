@@ -152,9 +152,7 @@ def medians(
     runs: list[Run], budget: float = 1.2, pause: float = 0, eager: bool = True
 ) -> list[float]:
     """Median milliseconds of each, taking turns for about `budget` seconds."""
-    for run in (
-        runs if eager else ()
-    ):  # Past the calls after which eager TensorFlow compiles.
+    for run in runs if eager else ():  # Until eager TensorFlow has compiled.
         spent = [seconds(run)]
         while len(spent) < 70 and (len(spent) < 3 or sum(spent[1:]) < 0.25):
             spent.append(seconds(run))

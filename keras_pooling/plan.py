@@ -4,11 +4,10 @@ Each planner lists the plans that are legal for a job on a target, the best firs
 They all give the same result. The thresholds were measured on an x86 CPU.
 """
 
-import enum
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple, cast
+from collections.abc import Sequence
+from typing import Literal, cast
 
 from keras_pooling.geometry import Axis
 from keras_pooling.hints import Size
@@ -24,6 +23,7 @@ from keras_pooling.jobs import (
     Windows,
 )
 from keras_pooling.kernels import EXTENDED, RADIUS
+from keras_pooling.routes import Guard, Plan, Planner, Plans, Route, Style, Target
 from keras_pooling.shapes import known
 
 # From here on, one cell's channels fill vector instructions.
@@ -47,99 +47,6 @@ MAX_COMPILED = 128
 # A long signal runs in pieces of about this many cells, if it has this many of them.
 PIECE, MIN_PIECES = 2**16, 64
 
-
-class Route(enum.Enum):
-    UNROLLED = "a short loop over the cells of a window"
-    MATCHED = "the first cell that equals the pooled value"
-    SCATTER = "gathers and scatters at flat positions, whatever the window's size"
-    BY_INDICES = "through the indices"
-    BY_AXES = "one pool for each axis"
-    TABLE = "a gather for each input that an output reads"
-    STACKED = "one gather for all the inputs that an output reads"
-    PAD = "padding with zeros: after each cell, or around the input of a kernel"
-    COPY = "a concatenation of copies of each cell"
-    FOLD = "a reshape, and a reduction over each block"
-    CONVOLVE = "a convolution, whose memory does not grow with the filter"
-    TRANSPOSE = "a reshape, a transposition and a reshape"
-    # The frameworks' own kernels.
-    POOL = "pooling"
-    SHUFFLE = "pixel shuffling, of images by square blocks"
-    POOL_GRADIENT = "the gradient of max pooling"
-    POOL_WITH_INDICES = "max pooling that gives indices too"
-    NEAREST = "nearest-neighbour resizing"
-    LINEAR = "linear resizing"
-    CUBIC = "PyTorch's bicubic resizing"
-    RESIZE = "resizing by any named kernel"
-    DEPTHWISE = "one depthwise convolution"
-    MIRROR = "reflecting a tensor outwards, by less than its size"
-
-
-class Target(NamedTuple):
-    """What runs a graph, and what it can do. Each backend states its own."""
-
-    kernels: tuple[Route, ...] = ()
-    finite_only: bool = False  # Do its pooling and resizing lose NaN and infinity?
-    onednn: bool = False  # Is its pooling as quick as one pass over memory?
-    fuses: bool = False  # Does a chain of operations run as one pass over memory?
-    cpu: bool = True
-    exported: bool = False  # Will ONNX Runtime or LiteRT run it?
-    # PyTorch's way: slices are free views, and each kernel brings its derivatives.
-    autograd: bool = False
-    eager: bool = False  # Does it never see a graph?
-
-
-class Style(NamedTuple):
-    """How the arithmetic is spelled."""
-
-    work: str  # The type in which values are compared and added.
-    counter: str  # The type in which the numbers of cells are compared.
-    select: Literal["where", "product", "weigh", "xor", "shift"]
-    best: Literal["compare", "maximum", "reduce"]
-    slices: bool  # Read every n-th cell with a slice, or with a gather?
-    fenced: bool  # Keep XLA from merging passes?
-    prunes: bool  # Look into tables for work to skip? `torch.compile` cannot.
-    pieces: int  # The most pieces to cut a long axis into.
-
-
-# What must turn out finite, or short enough. If it is not, a safe plan runs.
-Guard = Literal["input", "output", "sizes"] | None
-
-
-class Plan(NamedTuple):
-    route: Route
-    style: Style
-    guard: Guard = None
-    longest: int = (
-        MAX_RESIZED  # The input's axes that a resizing kernel takes at any scale.
-    )
-    early: bool = False  # Run it before its guard, so that a graph can merge its pools?
-    restores_nan: bool = False  # XLA's window maximum drops it from large tensors.
-    automatic: bool = False  # Leave the derivatives to the framework?
-    parts: tuple["Plan", ...] = ()  # The plans of the passes that this one calls.
-    joins: tuple[tuple[tuple[int, ...], ...], ...] = ()  # See `_joins`.
-    groups: tuple[tuple[int, ...], ...] = ()  # For each pass, the axes that it takes.
-    channels_first: bool = False  # Copy the input into that layout first?
-    runs: bool = False  # See `unrolled._in_runs`.
-    run: int = 1  # The cells in each window of a pool before a global one.
-    merges: bool = False  # Transpose the axes that stay neighbours as one?
-    mirror: Route = Route.TABLE  # How to reflect the input of a convolution.
-
-    @property
-    def pieces(self) -> int:
-        """These routes hold no positions, and a loop would slow them down."""
-        lean = (
-            Route.POOL,
-            Route.PAD,
-            Route.COPY,
-            Route.NEAREST,
-            Route.TRANSPOSE,
-            Route.SHUFFLE,
-        )
-        return 1 if self.route in lean else self.style.pieces
-
-
-Plans = tuple[Plan, ...]
-Planner = Callable[..., Plans]  # Of a job and a target.
 _Option = tuple[Plan, bool, bool]  # A plan, whether it is legal, and whether wanted.
 _BITS: tuple[Literal["shift", "xor"], ...] = "shift", "xor"
 _CLAMPED = "normalize", "edge"  # For two linear taps, these boundaries are the same.
@@ -288,7 +195,12 @@ def _kernel(route: Route, job: Job, target: Target, guard: Guard = "input") -> P
     style = _style(job, target)._replace(fenced=False)
     guard = guard if target.finite_only else None
     return Plan(
-        route, style, guard, early=isinstance(job, Windows), restores_nan=target.fuses
+        route,
+        style,
+        guard,
+        MAX_RESIZED,
+        early=isinstance(job, Windows),
+        restores_nan=target.fuses,
     )
 
 
@@ -416,14 +328,11 @@ def _searches(job: Windows, target: Target, wanted: bool) -> list[_Option]:
     style, sizes = _style(job, target), [axis.length for axis in job.axes]
     direct = Plan(Route.FOLD, style, restores_nan=target.fuses)
     run = min(math.isqrt(math.prod(sizes)), 8) if known(*sizes) else 8
-    pool = Plan(
-        Route.UNROLLED, style if style.slices else style._replace(best="reduce")
-    )
-    legal = (
-        run > 1
-        and target.autograd == target.eager
-        and not (job.masked or target.exported)
-    )
+    pool = Plan(Route.UNROLLED, style)
+    if not style.slices:  # One gather is quicker than one for each cell of a run.
+        pool = Plan(Route.UNROLLED, style._replace(best="reduce"))
+    traced = target.exported or (target.autograd and not target.eager)
+    legal = run > 1 and not (job.masked or traced)
     return [
         (direct._replace(parts=(pool,), run=run), legal, wanted),
         (direct, True, True),
@@ -485,9 +394,8 @@ def place(job: Windows, target: Target) -> Plans:
     inner = job.channels if job.axes[0].dim == 1 else 1
     # Runs add a pass, and constants as long as a row of values.
     legal = style.fenced and last.static and last.dilation == 1 and last.overlap > 1
-    legal = (
-        legal and job.overlap <= MAX_TERMS and 0 < last.length * (inner or 0) <= 2**16
-    )
+    legal = legal and job.overlap <= MAX_TERMS
+    legal = legal and 0 < last.length * (inner or 0) <= 2**16
     wanted = job.overlap >= 4 and not _many_channels(job, FEW_CHANNELS)
     return _ranked(
         (Plan(Route.UNROLLED, style, runs=True), legal, wanted),
@@ -712,11 +620,13 @@ def whole_factors(job: Resizing) -> tuple[bool, tuple[int, ...]]:
     return False, factors if divides and shrinks else ()
 
 
-def _fits(axis: Line | Stretch, align: str, longest: int) -> Size:
-    a, d = axis.slope(align) if isinstance(axis, Stretch) else (3, 1)
-    a = a + 1 // (a + 1)  # `max(a, 1)`, in a form that tensors take too.
-    exact = (32 * a % d == 0) & (32 * d % a == 0) & (axis.length <= 2**15)
-    return ((axis.length <= longest) | exact) & (axis.outputs <= MAX_RESIZED)
+def _fits(job: Filters | Resizing, axis: Line | Stretch, longest: int) -> Size:
+    short = axis.length <= longest
+    if isinstance(axis, Stretch):  # A power of two is exact for longer.
+        a, d = axis.slope(job.align)
+        a = a + 1 // (a + 1)  # `max(a, 1)`, in a form that tensors take too.
+        short = short | (32 * a % d == 0) & (32 * d % a == 0) & (axis.length <= 2**15)
+    return short & (axis.outputs <= MAX_RESIZED)
 
 
 def sizes_fit(plan: Plan, job: Job) -> Size:
@@ -724,7 +634,7 @@ def sizes_fit(plan: Plan, job: Job) -> Size:
     fit = True
     if isinstance(job, Filters | Resizing):
         for axis in job.axes:
-            fit = fit & (axis.static or _fits(axis, job.align, plan.longest))
+            fit = fit & (axis.static or _fits(job, axis, plan.longest))
     return fit
 
 
@@ -737,7 +647,7 @@ def _resize_kernels(job: Resizing, target: Target) -> list[_Option]:
         for a in axes
     )
     longest = MAX_RESIZED if target.exported else MAX_ROUNDED
-    fits = all(_fits(axis, job.align, longest) for axis in axes if axis.static)
+    fits = all(_fits(job, axis, longest) for axis in axes if axis.static)
     image = len(axes) == 2 and _style(job, target).work == "float32"
     widens = job.antialias and not (static and all(a <= d for a, d in slopes))
     linear = job.kernel == "linear" and job.boundary in _CLAMPED and not widens
@@ -757,12 +667,8 @@ def _resize_kernels(job: Resizing, target: Target) -> list[_Option]:
     plan = _kernel(Route.LINEAR, job, target)
     plan = plan._replace(channels_first=_goes_first(job, target))
     # On float64, PyTorch rounds only the positions that are very near a cell.
-    if (
-        target.eager
-        and target.cpu
-        and not fits
-        and max(a.length for a in axes) <= 2**10
-    ):
+    doubles = target.eager and target.cpu and all(a.length <= 2**10 for a in axes)
+    if doubles and not fits:
         plan, fits = plan._replace(style=plan.style._replace(work="float64")), True
     legal = sized and fits and _resizable(job)
     return [
@@ -808,12 +714,11 @@ def resize(job: Resizing, target: Target) -> Plans:
         ahead = fits_table(*sizes) and style.pieces == 1
         tables = [*tables * ahead, (scatter, True, True)]
     # TensorFlow's nearest cells are right at most sizes. The pass finds out which.
-    tried = Plan(Route.NEAREST, style, "sizes", parts=_ranked(*tables)[:1])
+    tried = _kernel(Route.NEAREST, job, target, "sizes")
+    tried = tried._replace(parts=_ranked(*tables)[:1])
     legal = (job.kernel, job.dtype, len(job.axes)) == ("nearest", "float32", 2)
     legal = legal and Route.RESIZE in target.kernels and _resizable(job)
-    free = not any(axis.ratio for axis in job.axes) and not all(
-        a.static for a in job.axes
-    )
+    free = not all(axis.static or axis.ratio for axis in job.axes)
     kernels = _nearest_kernel(job, target), *_resize_kernels(job, target)
     return _ranked((tried, legal, free), *kernels, *tables)
 

@@ -12,7 +12,7 @@ from keras import ops
 from keras_pooling.geometry import Axis
 from keras_pooling.hints import Shape, Size, Tensor
 from keras_pooling.jobs import Filters, Job, Line, Resizing, Shuffle, Stretch, Windows
-from keras_pooling.plan import Plan, Planner, Route, Target
+from keras_pooling.routes import Plan, Planner, Route, Target
 from keras_pooling.shapes import Check, known
 
 Result = TypeVar("Result")

@@ -13,7 +13,7 @@ from jax.interpreters import ad, batching, mlir
 from keras_pooling.backend.base import Backend, Function, Linear, Step
 from keras_pooling.hints import Size, Tensor
 from keras_pooling.jobs import Windows
-from keras_pooling.plan import Route, Target
+from keras_pooling.routes import Route, Target
 
 CPU = Target((Route.POOL,), fuses=True)
 DEVICE = Target(fuses=True, cpu=False)

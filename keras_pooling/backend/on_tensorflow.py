@@ -15,7 +15,7 @@ from keras_pooling.backend.base import Backend, Dims, Function, Linear, Step
 from keras_pooling.geometry import Axis
 from keras_pooling.hints import Shape, Size, Tensor
 from keras_pooling.jobs import Filters, Job, Line, Resizing, Shuffle, Stretch, Windows
-from keras_pooling.plan import Plan, Planner, Route, Target
+from keras_pooling.routes import Plan, Planner, Route, Target
 from keras_pooling.shapes import Check, known
 
 _KERNELS = {"linear": "triangle", "cubic": "keyscubic", "lanczos3": "lanczos3"}

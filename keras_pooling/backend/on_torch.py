@@ -19,7 +19,8 @@ from keras_pooling.geometry import Axis
 from keras_pooling.hints import Shape, Size, Tensor
 from keras_pooling.jobs import Filters, Job, Line, Resizing, Shuffle, Stretch, Windows
 from keras_pooling.kernels import Filter
-from keras_pooling.plan import SHORT_RUN, Plan, Planner, Route, Target
+from keras_pooling.plan import SHORT_RUN
+from keras_pooling.routes import Plan, Planner, Route, Target
 from keras_pooling.shapes import Check, known
 
 _KERNELS = Route.POOL_WITH_INDICES, Route.NEAREST, Route.SHUFFLE

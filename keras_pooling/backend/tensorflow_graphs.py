@@ -21,7 +21,7 @@ from keras_pooling import plan as planning
 from keras_pooling.backend.base import Linear, Step
 from keras_pooling.hints import Size, Tensor
 from keras_pooling.jobs import Job, with_axes
-from keras_pooling.plan import Plan, Planner, Plans, Route, Target
+from keras_pooling.routes import Plan, Planner, Plans, Route, Target
 
 _KERNELS = Route.POOL, Route.LINEAR, Route.DEPTHWISE
 CPU = Target(
@@ -138,9 +138,8 @@ def _guarded(step: Step, plans: Plans, inputs: Sequence[Tensor]) -> Tensor:
     first = functools.partial(_call, step, plan, inputs)
     if plan.guard is None:
         return first()
-    fine = tf.convert_to_tensor(
-        planning.sizes_fit(plan, _sized(step.job, iter(inputs)))
-    )
+    job = _sized(step.job, iter(inputs))
+    fine = tf.convert_to_tensor(planning.sizes_fit(plan, job))
     y = first() if plan.guard == "output" or plan.early else None
     if plan.guard != "sizes":
         total = tf.reduce_sum(tf.cast(y if plan.guard == "output" else x, tf.float32))

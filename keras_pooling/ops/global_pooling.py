@@ -11,7 +11,7 @@ from keras_pooling.jobs import Windows
 from keras_pooling.ops.inputs import as_tensor, described, fitted_mask
 from keras_pooling.passes import whole
 from keras_pooling.passes.tensors import shape_of
-from keras_pooling.plan import Route
+from keras_pooling.routes import Route
 from keras_pooling.shapes import (
     Checks,
     channel_dim,

@@ -20,7 +20,7 @@ from keras_pooling.passes import masks, matching
 from keras_pooling.passes import pooling as passes
 from keras_pooling.passes.pieces import step_of
 from keras_pooling.passes.tensors import cast, laid_out, shape_of
-from keras_pooling.plan import Route
+from keras_pooling.routes import Route
 from keras_pooling.shapes import Checks
 
 

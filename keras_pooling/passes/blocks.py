@@ -18,7 +18,8 @@ from keras_pooling.passes.tensors import (
     shape_of,
     with_sizes,
 )
-from keras_pooling.plan import Plan, Route, longest_block
+from keras_pooling.plan import longest_block
+from keras_pooling.routes import Plan, Route
 
 
 def blocks(plan: Plan, job: Blocks, x: Tensor) -> Tensor:

@@ -21,7 +21,7 @@ from keras_pooling.passes.tensors import (
     least,
     shape_of,
 )
-from keras_pooling.plan import Plan, Route
+from keras_pooling.routes import Plan, Route
 
 
 def filters(plan: Plan, job: Filters, x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from keras_pooling.hints import Tensor
 from keras_pooling.jobs import Windows
 from keras_pooling.passes import pooling
 from keras_pooling.passes.tensors import cast, select, stored
-from keras_pooling.plan import Plan, Style
+from keras_pooling.routes import Plan, Style
 
 
 def filled(

@@ -12,7 +12,7 @@ from keras_pooling.backend import backend
 from keras_pooling.hints import Tensor
 from keras_pooling.jobs import Windows
 from keras_pooling.passes.tensors import along, cast
-from keras_pooling.plan import Plan, Route
+from keras_pooling.routes import Plan, Route
 
 
 def rematch(

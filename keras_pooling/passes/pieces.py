@@ -25,7 +25,8 @@ from keras_pooling.jobs import (
     with_axes,
 )
 from keras_pooling.passes.tensors import least, shape_of
-from keras_pooling.plan import MIN_PIECES, PIECE, Plan, Planner
+from keras_pooling.plan import MIN_PIECES, PIECE
+from keras_pooling.routes import Plan, Planner
 from keras_pooling.shapes import known
 
 

@@ -7,7 +7,7 @@ from keras_pooling.hints import Tensor
 from keras_pooling.jobs import Windows
 from keras_pooling.passes import scatter, unrolled
 from keras_pooling.passes.tensors import cast, folded, select, stored
-from keras_pooling.plan import Plan, Route
+from keras_pooling.routes import Plan, Route
 
 
 def extreme(plan: Plan, job: Windows, x: Tensor) -> Tensor:

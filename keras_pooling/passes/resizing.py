@@ -28,7 +28,8 @@ from keras_pooling.passes.tensors import (
     shape_of,
     stored,
 )
-from keras_pooling.plan import PIECE, Plan, Route, Style
+from keras_pooling.plan import PIECE
+from keras_pooling.routes import Plan, Route, Style
 from keras_pooling.shapes import known
 
 
@@ -61,10 +62,8 @@ def _kernel_agrees(plan: Plan, job: Resizing) -> Tensor:
         line = axis._replace(dim=1), Stretch(2, 1, 1)
         probe = job._replace(axes=line, transposed=False)
         found = backend.reshape(backend.resize(Route.NEAREST, probe, cells), (1, -1))
-        agrees = (
-            ops.all(cast(found, "int32") == _table(plan.style, job, axis).places)
-            & agrees
-        )
+        wanted = _table(plan.style, job, axis).places
+        agrees = ops.all(cast(found, "int32") == wanted) & agrees
     return agrees
 
 

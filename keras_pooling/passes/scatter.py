@@ -22,7 +22,7 @@ from keras_pooling.passes.tensors import (
     shape_of,
     with_sizes,
 )
-from keras_pooling.plan import Plan, Style
+from keras_pooling.routes import Plan, Style
 from keras_pooling.shapes import known
 
 

@@ -7,7 +7,7 @@ from keras_pooling.geometry import Axis
 from keras_pooling.hints import Tensor
 from keras_pooling.jobs import Shuffle
 from keras_pooling.passes.tensors import shape_of
-from keras_pooling.plan import Plan, Route
+from keras_pooling.routes import Plan, Route
 
 
 def shuffle(plan: Plan, job: Shuffle, x: Tensor) -> Tensor:

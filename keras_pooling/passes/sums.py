@@ -23,7 +23,7 @@ from keras_pooling.passes.tensors import (
     with_sizes,
 )
 from keras_pooling.passes.unrolled import window_at
-from keras_pooling.plan import Plan, Route
+from keras_pooling.routes import Plan, Route
 
 
 def sums(plan: Plan, job: Sums, x: Tensor) -> Tensor:

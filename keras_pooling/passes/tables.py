@@ -13,7 +13,7 @@ import numpy as np
 from keras_pooling.backend import backend
 from keras_pooling.hints import Tensor
 from keras_pooling.passes.tensors import across, along, cast, dtype_of, select, stored
-from keras_pooling.plan import Plan, Route, Style
+from keras_pooling.routes import Plan, Route, Style
 
 
 class Table(NamedTuple):

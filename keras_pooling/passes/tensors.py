@@ -12,7 +12,8 @@ from keras_pooling.backend import backend
 from keras_pooling.geometry import Axis
 from keras_pooling.hints import Shape, Size, Tensor
 from keras_pooling.jobs import Line, Stretch
-from keras_pooling.plan import Plan, Style, fits_table
+from keras_pooling.plan import fits_table
+from keras_pooling.routes import Plan, Style
 from keras_pooling.shapes import known
 
 

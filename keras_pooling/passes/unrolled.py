@@ -29,7 +29,7 @@ from keras_pooling.passes.tensors import (
     stored,
     with_sizes,
 )
-from keras_pooling.plan import Plan, Style
+from keras_pooling.routes import Plan, Style
 
 _NO_CELL = 2**29  # No index is this large, and three of them add up in an int32.
 

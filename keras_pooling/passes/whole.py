@@ -24,7 +24,7 @@ from keras_pooling.passes.tensors import (
     stored,
     with_sizes,
 )
-from keras_pooling.plan import Plan
+from keras_pooling.routes import Plan
 
 
 def extreme(plan: Plan, job: Windows, x: Tensor, mask: Tensor = None) -> Tensor:
