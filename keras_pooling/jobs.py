@@ -86,8 +86,12 @@ class Line(NamedTuple):
         return len(self.filter.phases) / self.filter.step
 
     @property
+    def size(self) -> int:
+        """As for an `Axis`, as are `repeats` and `margin`."""
+        return self.filter.width
+
+    @property
     def repeats(self) -> tuple[int, int]:
-        """As for an `Axis`, as is `margin`."""
         return self.filter.step, len(self.filter.phases)
 
     @property

@@ -45,7 +45,7 @@ SMALL = 2**16
 # The most passes that eager TensorFlow compiles. It keeps 0.4 MB of each for ever.
 MAX_COMPILED = 128
 # A long signal runs in pieces of about this many cells, if it has this many of them.
-PIECE, MIN_PIECES = 2**16, 64
+PIECE, MIN_PIECES = 2**16, 8
 
 _Option = tuple[Plan, bool, bool]  # A plan, whether it is legal, and whether wanted.
 _BITS: tuple[Literal["shift", "xor"], ...] = "shift", "xor"
@@ -124,7 +124,10 @@ def _goes_first(job: Job, target: Target) -> bool:
 def _pieces(job: Job, target: Target) -> int:
     """Positions only weigh beside the values if those are long, and nothing else."""
     sizes = [size for axis in job.axes for size in (axis.length, axis.outputs)]
-    long = max(sizes) >= PIECE * MIN_PIECES if known(*sizes) else len(job.axes) == 1
+    # Pieces triple the time, and XLA stores few positions if each output reads few.
+    few = not isinstance(job, Resizing) and all(axis.size <= 4 for axis in job.axes)
+    start = PIECE * MIN_PIECES * (8 if target.fuses and few else 1)
+    long = max(sizes) >= start if known(*sizes) else len(job.axes) == 1
     # Sizes that are unknown to JAX or PyTorch are being exported.
     free = any(size is not None and not known(size) for size in sizes)
     if not long or free or target.exported or _many_channels(job, FEW_CHANNELS):

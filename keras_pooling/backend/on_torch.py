@@ -1,7 +1,6 @@
 """PyTorch. It fuses nothing, so its own kernels and their derivatives do the work.
 
-Nothing here reads a tensor's value on the host or sends a table to the device twice,
-because either would stall a GPU.
+Nothing here reads a value from a GPU or sends it a table twice. Either would stall it.
 """
 
 import functools
