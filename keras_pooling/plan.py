@@ -114,11 +114,16 @@ def _many_channels(job: Job, least: int = MANY_CHANNELS) -> bool:
     return job.axes[0].dim == 1 and (job.channels or 0) >= least
 
 
-def _goes_first(job: Job, target: Target) -> bool:
-    """Whether PyTorch's channels-last kernels lose to a copy and its others."""
-    return (
-        target.eager and target.cpu and job.axes[0].dim == 1 and job.channels in (2, 3)
-    )
+def _slow_layout(job: Job, target: Target, first: range | None = None) -> bool:
+    """Whether PyTorch's CPU kernel loses more on a large job than copies would cost.
+
+    Those for channels last go cell by cell on two or three. For channels `first`, the
+    caller says on which counts.
+    """
+    if not (target.eager and target.cpu) or _is_small(job):
+        return False
+    dim, slow = (1, range(2, 4)) if first is None else (2, first)
+    return job.axes[0].dim == dim and (job.channels or 0) in slow
 
 
 def _pieces(job: Job, target: Target) -> int:
@@ -230,8 +235,8 @@ def _is_small(job: Job) -> bool:
 def _with_indices(job: Windows, target: Target) -> _Option:
     legal = Route.POOL_WITH_INDICES in target.kernels and "float" in job.dtype
     legal = legal and all(known(a.before) and a.before <= a.size // 2 for a in job.axes)
-    first = _goes_first(job, target) and job.overlap > 1
-    plan = Plan(Route.POOL_WITH_INDICES, _style(job, target), channels_first=first)
+    relays = _slow_layout(job, target) and job.overlap > 1
+    plan = Plan(Route.POOL_WITH_INDICES, _style(job, target), relays=relays)
     return plan, legal, job.overlap <= 64
 
 
@@ -489,7 +494,8 @@ def blocks(job: Blocks, target: Target) -> Plans:
         legal = Route.NEAREST in target.kernels and aligned and _resizable(job)
         legal = legal and (static or job.whole)
         copies = Plan(Route.COPY, style, groups=tuple([(i,) for i in order]))
-        few = _goes_first(job, target) and max(axis.stride for axis in axes) <= 4
+        few = _slow_layout(job, target)
+        few = few and max(axis.stride for axis in axes) <= 4
         nearest = Plan(Route.NEAREST, style)
         return _ranked((copies, legal and few, True), (nearest, legal, True), *tables)
     # Padding two axes at once is one pass, but a slow one on short runs of memory.
@@ -517,13 +523,15 @@ def filters(job: Filters, target: Target) -> Plans:
     exact = all(scale in (0.5, 2, 4, 8, 16, 32) for scale in scales)
     named = job.kernel is not None and job.boundary == "normalize" and _resizable(job)
     linear = job.kernel == "linear" and job.boundary in _CLAMPED and _resizable(job)
-    linear = linear and up and (exact or target.exported)
+    short = target.eager and all(line.length <= MAX_ROUNDED for line in job.axes)
+    linear = linear and up and (exact or short or target.exported)
     linear = linear and Route.LINEAR in target.kernels and (image or target.autograd)
     resizes = named and exact and image and Route.RESIZE in target.kernels
     smaller: Guard = "input" if up != job.transposed else "output"
     # PyTorch's linear kernel, and the transpose of TensorFlow's, go cell by cell.
     least = FEW_CHANNELS if target.autograd else 2 * MANY_CHANNELS
     quick = _many_channels(job, least) or not (target.autograd or job.transposed)
+    quick = quick or (target.autograd and len(firs) == 1)
     kernels = [
         (
             _kernel(Route.LINEAR, job, target, "sizes" if job.transposed else "input"),
@@ -552,6 +560,7 @@ def filters(job: Filters, target: Target) -> Plans:
         )
     )
     plan = Plan(Route.DEPTHWISE, style, mirror=Route.MIRROR if mirrors else Route.TABLE)
+    plan = plan._replace(relays=_slow_layout(job, target, range(2, FEW_CHANNELS)))
     convolve = plan._replace(route=Route.CONVOLVE, automatic=True)
     if not target.autograd:  # Exporters get this graph too.
         convolve = convolve._replace(style=style._replace(pieces=1))
@@ -585,7 +594,8 @@ def sums(job: Sums, target: Target) -> Plans:
     dilated = any(axis.dilation > 1 for axis in axes)
     apart = dilated or (_is_dense(windows) and not target.exported)
     groups = tuple([(i,) for i in each]) if apart else (each,)
-    pool = Plan(Route.POOL, style, automatic=automatic, groups=groups)
+    relays = overlap > 2 and _slow_layout(job, target, range(FEW_CHANNELS, 2**31))
+    pool = Plan(Route.POOL, style, automatic=automatic, groups=groups, relays=relays)
     pads = windows.padding != "other"
     if target.autograd:  # PyTorch pads both ends alike, by at most half a window.
         pads = windows.padding == "valid" or all(
@@ -668,7 +678,7 @@ def _resize_kernels(job: Resizing, target: Target) -> list[_Option]:
         cubic = cubic and job.align != "origin" and not widens
     routes = (Route.LINEAR, linear), (Route.RESIZE, named), (Route.CUBIC, cubic)
     plan = _kernel(Route.LINEAR, job, target)
-    plan = plan._replace(channels_first=_goes_first(job, target))
+    plan = plan._replace(relays=_slow_layout(job, target))
     # On float64, PyTorch rounds only the positions that are very near a cell.
     doubles = target.eager and target.cpu and all(a.length <= 2**10 for a in axes)
     if doubles and not fits:
@@ -690,8 +700,8 @@ def _nearest_kernel(job: Resizing, target: Target) -> _Option:
         # At these two sizes it ignores the scale.
         plain = axis.outputs in (axis.length, 2 * axis.length)
         legal = legal and (not plain or a * axis.outputs == d * axis.length)
-    first = _goes_first(job, target)
-    return Plan(Route.NEAREST, _style(job, target), channels_first=first), legal, True
+    plan = Plan(Route.NEAREST, _style(job, target), relays=_slow_layout(job, target))
+    return plan, legal, True
 
 
 @_cached

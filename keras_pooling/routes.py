@@ -73,7 +73,7 @@ class Plan(NamedTuple):
     parts: tuple["Plan", ...] = ()  # The plans of the passes that this one calls.
     joins: tuple[tuple[tuple[int, ...], ...], ...] = ()  # See `_joins`.
     groups: tuple[tuple[int, ...], ...] = ()  # For each pass, the axes that it takes.
-    channels_first: bool = False  # Copy the input into that layout first?
+    relays: bool = False  # Copy the input into the other layout for the kernel?
     runs: bool = False  # See `unrolled._in_runs`.
     run: int = 1  # The cells in each window of a pool before a global one.
     merges: bool = False  # Transpose the axes that stay neighbours as one?

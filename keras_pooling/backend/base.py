@@ -54,6 +54,7 @@ class Backend:
     concatenate = staticmethod(ops.concatenate)
     swap = staticmethod(ops.swapaxes)
     transpose = staticmethod(ops.transpose)
+    square = staticmethod(lambda x: x * x)
     where: Callable[..., Tensor]
     reshape: Callable[..., Tensor]
     maximum: Callable[..., Tensor]
@@ -204,9 +205,9 @@ class Backend:
         """The pass for one piece, in the form that a loop should call."""
         return function
 
-    def channels_first(self, x: Tensor) -> Tensor:
-        """A channels-last `x`, stored with its channels first, where that can be."""
-        return x
+    def relaid(self, kernel: Callable[[Tensor], Result], job: Job, x: Tensor) -> Result:
+        """`kernel(x)`, with `x` stored in the other layout."""
+        raise NotImplementedError
 
     def add_rows(self, x: Tensor, index: Tensor, rows: Tensor) -> Tensor:
         """`x` with each of `rows` added at its `index`. Autograd does not need it."""

@@ -204,6 +204,7 @@ class Torch(Backend):
     minimum = staticmethod(torch.minimum)
     cast = staticmethod(lambda x, dtype: x.to(getattr(torch, dtype)))
     total = staticmethod(torch.sum)
+    square = staticmethod(torch.square)
     concatenate = staticmethod(torch.cat)
     swap = staticmethod(torch.transpose)
     transpose = staticmethod(torch.permute)
@@ -290,8 +291,13 @@ class Torch(Backend):
             kept = _tables[key] = made, max(size, 2**16)
         return cast(Result, kept[0])
 
-    def channels_first(self, x: Tensor) -> Tensor:
-        return x.movedim(-1, 1).contiguous().movedim(1, -1)
+    def relaid(self, kernel: Callable[[Tensor], Result], job: Job, x: Tensor) -> Result:
+        if job.axes[0].dim == 1:
+            return kernel(x.movedim(-1, 1).contiguous().movedim(1, -1))
+        found = kernel(x.movedim(1, -1).contiguous().movedim(-1, 1))
+        # Code for channels first may take a `view` of the result.
+        dense = tree.map_structure(lambda y: y if y is None else y.contiguous(), found)
+        return cast(Result, dense)
 
     def pad(self, x: Tensor, pads: Sequence[tuple[Size, Size]]) -> Tensor:
         return functional.pad(x, [n for pad in reversed(pads) for n in pad])
@@ -355,7 +361,7 @@ class Torch(Backend):
         # Channels-last kernels can send a window of -inf to a cell outside it. Those
         # for one and two axes on a CPU are tested not to.
         suspect = (len(axes) == 3 or not x.is_cpu) and not self.target(x).exported
-        if suspect and (wanted or torch.is_grad_enabled()):
+        if suspect and (wanted or torch.is_grad_enabled()) and not _is_finite(y):
             flat = torch.where(y == -math.inf, _first_cells(y, x, axes), flat)
             cells, found = (a.flatten(2).transpose(1, 2) for a in (x, flat))
             y = cells.gather(1, found).transpose(1, 2).reshape(y.shape)

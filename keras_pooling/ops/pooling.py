@@ -1,5 +1,6 @@
 """Max and min pooling."""
 
+import functools
 from typing import Literal, NamedTuple, Protocol, TypedDict, Unpack, overload
 
 from keras import ops
@@ -19,7 +20,7 @@ from keras_pooling.ops.inputs import (
 from keras_pooling.passes import masks, matching
 from keras_pooling.passes import pooling as passes
 from keras_pooling.passes.pieces import step_of
-from keras_pooling.passes.tensors import cast, laid_out, shape_of
+from keras_pooling.passes.tensors import by_kernel, cast, shape_of
 from keras_pooling.routes import Route
 from keras_pooling.shapes import Checks
 
@@ -89,7 +90,8 @@ def prepare(
 def _pool(job: Windows, x: Tensor, return_indices: bool) -> tuple[Tensor, Tensor]:
     route = (chosen := backend.plan(plan.pooling, job, x)).route
     if route is Route.POOL_WITH_INDICES:
-        return backend.pool_with_indices(job, laid_out(chosen, x), return_indices)
+        pool = functools.partial(backend.pool_with_indices, job, wanted=return_indices)
+        return by_kernel(chosen, job, pool, x)
     if route is Route.SCATTER:
         indices = find_indices(job, x)
         return backend.apply(placing(job, indices).transposed, x), indices

@@ -1,5 +1,6 @@
 """One separable filter, which decimates or upsamples, and its transpose."""
 
+import functools
 from collections.abc import Sequence
 from types import ModuleType
 
@@ -14,6 +15,7 @@ from keras_pooling.passes.tables import Table
 from keras_pooling.passes.tensors import (
     along,
     arrays_for,
+    by_kernel,
     cast,
     counting,
     dividend,
@@ -28,10 +30,10 @@ def filters(plan: Plan, job: Filters, x: Tensor) -> Tensor:
     if plan.route in (Route.TABLE, Route.STACKED):
         make = _transposed_table if job.transposed else _table
         return tables.apply(plan, [make(line, job.boundary, x) for line in job.axes], x)
-    x = cast(x, plan.style.work)
+    kernel = functools.partial(_convolve, plan, job)
     if plan.route in (Route.LINEAR, Route.RESIZE):
-        return cast(backend.resize(plan.route, job, x), job.dtype)
-    return cast(_convolve(plan, job, x), job.dtype)
+        kernel = functools.partial(backend.resize, plan.route, job)
+    return cast(by_kernel(plan, job, kernel, cast(x, plan.style.work)), job.dtype)
 
 
 def _convolve(plan: Plan, job: Filters, x: Tensor) -> Tensor:

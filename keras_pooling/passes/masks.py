@@ -9,7 +9,7 @@ from keras_pooling.backend import backend
 from keras_pooling.hints import Tensor
 from keras_pooling.jobs import Windows
 from keras_pooling.passes import pooling
-from keras_pooling.passes.tensors import cast, select, stored
+from keras_pooling.passes.tensors import cast, select, shape_of, stored
 from keras_pooling.routes import Plan, Style
 
 
@@ -39,11 +39,11 @@ def extreme(plan: Plan, job: Windows, x: Tensor, mask: Tensor) -> Tensor:
 def winners(plan: Plan, job: Windows, x: Tensor, mask: Tensor) -> Tensor:
     """The number of each window's first best unmasked cell, if it has one."""
     style, (find, pick, first) = plan.style, plan.parts
-    x, worst = filled(style, job, x, mask)
-    wide = job._replace(dtype=style.work)
+    x, wide = filled(style, job, x, mask)[0], job._replace(dtype=style.work)
     found = stored(style, pooling.winners(find, wide, x))
     # Where the unmasked cells are as bad as can be, a masked one may have won the tie.
-    tied = pooling.pick(pick, wide, x, found) == worst
+    flags = ops.broadcast_to(cast(mask, style.work), shape_of(x))
+    tied = pooling.pick(pick, wide, flags, found) == 0
     on_mask = job.on_mask(first.style.work)
     unmasked = stored(style, pooling.winners(first, on_mask, cast(mask, on_mask.dtype)))
     numbers = (cast(indices, style.counter) for indices in (unmasked, found))

@@ -4,6 +4,7 @@ Positions are fractions of whole numbers, because float32 would misplace them on
 long axis.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -21,9 +22,9 @@ from keras_pooling.passes.pieces import count_pieces, joined
 from keras_pooling.passes.tables import Table
 from keras_pooling.passes.tensors import (
     arrays_for,
+    by_kernel,
     cast,
     dividend,
-    laid_out,
     least,
     shape_of,
     stored,
@@ -41,10 +42,11 @@ def resize(plan: Plan, job: Resizing, x: Tensor) -> Tensor:
             lambda: resize(plan.parts[0], job, x),
         )
     if plan.route is Route.NEAREST:
-        return backend.nearest(laid_out(plan, x), job.axes, job.align)
+        nearest = functools.partial(backend.nearest, axes=job.axes, align=job.align)
+        return by_kernel(plan, job, nearest, x)
     if plan.route in (Route.LINEAR, Route.CUBIC, Route.RESIZE):
-        x = cast(laid_out(plan, x), plan.style.work)
-        return cast(backend.resize(plan.route, job, x), job.dtype)
+        kernel = functools.partial(backend.resize, plan.route, job)
+        return cast(by_kernel(plan, job, kernel, cast(x, plan.style.work)), job.dtype)
     if plan.route is not Route.SCATTER and plan.pieces == 1:
         return tables.apply(plan, backend.table(_tables, x, plan.style, job), x)
     x = cast(x, plan.style.work)

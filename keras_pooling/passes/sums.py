@@ -15,6 +15,7 @@ from keras_pooling.passes.tables import Table
 from keras_pooling.passes.tensors import (
     along,
     arrays_for,
+    by_kernel,
     cast,
     counting,
     dtype_of,
@@ -29,7 +30,8 @@ from keras_pooling.routes import Plan, Route
 def sums(plan: Plan, job: Sums, x: Tensor) -> Tensor:
     x = cast(x, plan.style.work)
     if plan.route in (Route.POOL, Route.PAD):
-        return cast(_by_kernel(plan, job, x), job.dtype)
+        kernel = functools.partial(_averages, plan, job)
+        return cast(by_kernel(plan, job, kernel, x), job.dtype)
     count = counts(job.axes, job.ends, x) if job.mean else None
     if job.transposed:
         x = x if count is None else x * (1 / count)
@@ -51,7 +53,7 @@ def from_sums(
     if mask is not None:
         x = backend.where(mask, x, backend.constant(0, job.dtype, x))
     if p is not None:
-        powers = x * x if p == 2 else _power(ops.abs(x), p)
+        powers = backend.square(x) if p == 2 else _power(ops.abs(x), p)
         return cast(_power(total(job, powers), 1 / p), dtype)
     count = total(job._replace(channels=1), cast(mask, job.dtype))
     if job.ends is not None:
@@ -112,7 +114,7 @@ def _transposed_table(axis: Axis) -> Table | None:
     return Table(axis.dim, window, found)
 
 
-def _by_kernel(plan: Plan, job: Sums, x: Tensor) -> Tensor:
+def _averages(plan: Plan, job: Sums, x: Tensor) -> Tensor:
     """The kernel counts the cells that it is given, so its mean may need rescaling."""
     axes = job.axes
     if plan.route is Route.PAD:

@@ -9,9 +9,10 @@ import numpy as np
 from keras import ops
 
 from keras_pooling.backend import backend
+from keras_pooling.backend.base import Result
 from keras_pooling.geometry import Axis
 from keras_pooling.hints import Shape, Size, Tensor
-from keras_pooling.jobs import Line, Stretch
+from keras_pooling.jobs import Job, Line, Stretch
 from keras_pooling.plan import fits_table
 from keras_pooling.routes import Plan, Style
 from keras_pooling.shapes import known
@@ -49,9 +50,11 @@ def stored(style: Style, x: Tensor) -> Tensor:
     return backend.fence(x) if style.fenced else x
 
 
-def laid_out(plan: Plan, x: Tensor) -> Tensor:
-    """`x`, stored as the plan's kernel reads it quickest."""
-    return backend.channels_first(x) if plan.channels_first else x
+def by_kernel(
+    plan: Plan, job: Job, kernel: Callable[[Tensor], Result], x: Tensor
+) -> Result:
+    """`kernel(x)`, with `x` stored as that kernel reads it quickest."""
+    return backend.relaid(kernel, job, x) if plan.relays else kernel(x)
 
 
 def select(style: Style, condition: Tensor, x: Tensor, other: Tensor = None) -> Tensor:

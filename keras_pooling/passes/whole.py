@@ -55,9 +55,8 @@ def winners(plan: Plan, job: Windows, x: Tensor, mask: Tensor = None) -> Tensor:
     start = _search(plan, [1], runs, best) * plan.run
     last = backend.constant(shape_of(line)[1] - 1, "int32", x)
     cells = ops.minimum(start + along(counting(plan.run), 1, line, "int32"), last)
-    number = start + _search(
-        plan, [1], stored(style, backend.gather(line, cells)), best
-    )
+    run = stored(style, backend.gather(line, cells))
+    number = start + _search(plan, [1], run, best)
     return backend.reshape(ops.minimum(number, last), shape)
 
 
@@ -69,10 +68,10 @@ def place(plan: Plan, job: Windows, values: Tensor, numbers: Tensor) -> Tensor:
 
 def pick(plan: Plan, job: Windows, x: Tensor, numbers: Tensor) -> Tensor:
     real = cast(numbers, plan.style.counter) >= 0
-    cells = cast(
-        merged(select(plan.style, real, numbers), job.axes), backend.widest_int
+    cells = cast(select(plan.style, real, numbers), backend.widest_int)
+    y = backend.gather(
+        *[merged(a, job.axes) for a in (cast(x, plan.style.work), cells)]
     )
-    y = backend.gather(merged(cast(x, plan.style.work), job.axes), cells)
     y = select(plan.style, real, backend.reshape(y, shape_of(numbers)))
     return cast(y, job.dtype)
 

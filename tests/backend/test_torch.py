@@ -1,10 +1,13 @@
 """PyTorch's own transformations, and what would stall a GPU."""
 
+from functools import partial
+
 import keras
 import numpy as np
 import pytest
 
 import keras_pooling as kp
+from keras_pooling import plan
 from tests import zoo
 from tests.helpers import (
     array,
@@ -17,6 +20,7 @@ from tests.helpers import (
     single,
     tensor,
 )
+from tests.test_routes import PLANNERS
 
 pytestmark = only("torch")
 functions = pytest.mark.parametrize(
@@ -96,6 +100,38 @@ def test_a_forward_pass_reads_no_value_and_sends_no_table_twice(monkeypatch):
     reads = {"item", "tolist", "numpy", "cpu", "__bool__", "__int__", "__index__"}
     assert "__float__" not in seen
     assert not seen & {*reads, "tensor", "as_tensor", "new_tensor", "from_numpy"}
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "shape", "layout"),
+    [
+        ("min_pool", (3, 2), (2, 9, 8, 3), "channels_last"),
+        ("nn_upsample", ((2, 3),), (2, 9, 8, 2), "channels_last"),
+        ("resize", (13,), (2, 9, 8, 3), "channels_last"),
+        ("resize", (13, "nearest"), (2, 9, 3), "channels_last"),
+        ("average_pool", (3, 1, "same"), (2, 8, 9, 8), "channels_first"),
+        ("decimate", (), (2, 3, 9, 8), "channels_first"),
+        ("blur_pool", (), (2, 2, 5, 4, 3), "channels_first"),
+    ],
+)
+def test_large_inputs_take_other_ways_to_the_same_result(
+    name, arguments, shape, layout, monkeypatch
+):
+    function = partial(getattr(kp.ops, name), data_format=layout)
+    x = tensor(noise(*shape))
+
+    def results():
+        for planner in PLANNERS:
+            getattr(plan, planner).cache_clear()
+        y = function(x, *arguments)
+        assert y.is_contiguous() or layout == "channels_last"
+        return array([y, gradient(lambda x: function(x, *arguments) ** 2, x)])
+
+    with monkeypatch.context() as patch:
+        patch.setattr(plan, "SMALL", 0)
+        large = results()
+    for y, expected in zip(large, results(), strict=True):
+        assert_close(y, expected)
 
 
 def test_a_sequential_model_pools_once(monkeypatch):
