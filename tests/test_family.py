@@ -175,10 +175,11 @@ def test_long_division_needs_no_wide_integers(rng, bits):
 @pytest.mark.parametrize("mode", MODES)
 def test_a_scale_rounds_as_pytorch_does(mode):
     def lengths(*signals):
-        return [kp.ops.resize(x, scale=0.7) for x in signals]
+        almost = kp.ops.resize(signals[0], scale=0.3 / 0.1)
+        return [*[kp.ops.resize(x, scale=0.7) for x in signals], almost]
 
     found = run(mode, lengths, *[noise(1, n, 1) for n in (10, 90, 91, 100)])
-    assert [y.shape[1] for y in found] == [7, 62, 63, 70]
+    assert [y.shape[1] for y in found] == [7, 62, 63, 70, 29]
 
 
 @pytest.mark.parametrize("order", ["torch", "tensorflow"])

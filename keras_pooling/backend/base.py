@@ -279,6 +279,7 @@ class Backend:
         raise NotImplementedError
 
     def nearest(self, x: Tensor, axes: Sequence[Stretch], align: str) -> Tensor:
+        """Nearest-neighbour resizing, where no gradient of our own is needed."""
         raise NotImplementedError
 
     def resize(self, route: Route, job: Filters | Resizing, x: Tensor) -> Tensor:

@@ -132,12 +132,10 @@ class TensorFlow(Backend):
             run = tf.function(back, autograph=False, jit_compile=training)
             return [run(g, *tensors), *[None] * (len(tensors) - 1)]
 
-        # Forward mode would find no tangent through the compiled gradient.
-        training, forward = (
-            _training(),
-            forwardprop_util.pack_tangents(tensors).tangents,
-        )
+        training = _training()
         alone = tf.executing_eagerly() and not training
+        # Forward mode would find no tangent through the compiled gradient.
+        forward = forwardprop_util.pack_tangents(tensors).tangents
         if forward or not (alone or graphs.compiles_here(tensors[0], training)):
             return function(*tensors)
         y = self.run(step, *tensors)

@@ -127,10 +127,8 @@ class BaseUnpooling(PairedLayer):
     ) -> keras.KerasTensor:
         values, indices = _split(inputs)
         undo = self._undo(inputs, self._paired(kwargs))
-        others = indices, kwargs.get("like"), kwargs.get("pool_input")
-        axes = checked(
-            values, Unpooling.axes, Unpooling(undo), *shapes(values, *others)
-        )[0]
+        given = shapes(values, indices, kwargs.get("like"), kwargs.get("pool_input"))
+        axes = checked(values, Unpooling.axes, Unpooling(undo), *given)[0]
         shape = resized(values.shape, [a.length for a in axes], undo.pool.data_format)
         return keras.KerasTensor(shape, self._output_dtype(values))
 

@@ -71,9 +71,8 @@ class BaseUpsampling(PairedLayer):
                 f"{search.ONE_MODEL} Received: pool={self.pool!r}"
             )
         given = self.size, self.padding, self.output_size, self.data_format
-        return backend.once(
-            Upsampling.of, tuple(inputs.shape), self.repeats, *given
-        ).undo
+        shape = tuple(inputs.shape)
+        return backend.once(Upsampling.of, shape, self.repeats, *given).undo
 
     def call(
         self, inputs: Tensor, *, like: Tensor = None, pool_input: Tensor = None

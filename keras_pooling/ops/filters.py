@@ -59,12 +59,9 @@ class Filtering(NamedTuple):
     def lines(self, shape: Shape) -> tuple[Line, ...]:
         """The filters, laid along an input of this shape."""
         filters = map(Filter.up if self.up else Filter.down, self.kernels, self.factors)
-        pairs = zip(
-            spatial_dims(len(shape) - 2, self.data_format), filters, strict=True
-        )
-        lines = [
-            Line(dim, fir, shape[dim], fir.output(shape[dim])) for dim, fir in pairs
-        ]
+        dims = spatial_dims(len(shape) - 2, self.data_format)
+        pairs = zip(dims, filters, strict=True)
+        lines = [Line(i, fir, shape[i], fir.output(shape[i])) for i, fir in pairs]
         refuse_empty(shape, self.data_format)
         refuse_long(*[n for line in lines for n in (line.length, line.outputs)])
         return tuple(lines)

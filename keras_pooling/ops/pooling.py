@@ -20,7 +20,7 @@ from keras_pooling.ops.inputs import (
 from keras_pooling.passes import masks, matching
 from keras_pooling.passes import pooling as passes
 from keras_pooling.passes.pieces import step_of
-from keras_pooling.passes.tensors import by_kernel, cast, shape_of
+from keras_pooling.passes.tensors import by_kernel, cast, dtype_of, shape_of
 from keras_pooling.routes import Route
 from keras_pooling.shapes import Checks
 
@@ -121,15 +121,11 @@ def _masked_pool(
     def picking(x: Tensor, mask: Tensor) -> Linear:
         return placing(job, find_indices(job, x, mask)).transposed
 
-    chosen, zero = (
-        backend.plan(plan.masked_extreme, job, x),
-        backend.constant(0, job.dtype, x),
-    )
+    chosen = backend.plan(plan.masked_extreme, job, x)
+    zero = backend.constant(0, job.dtype, x)
     if chosen.route is Route.POOL_WITH_INDICES:  # Only a masked cell is infinite.
         x, worst = masks.filled(chosen.style, job, x, mask)
-        values, indices = _pool(
-            job._replace(dtype=chosen.style.work), x, return_indices
-        )
+        values, indices = _pool(job._replace(dtype=dtype_of(x)), x, return_indices)
         return backend.where(values == worst, zero, cast(values, job.dtype)), indices
     if chosen.route is Route.BY_INDICES:
         linear = picking(x, mask)

@@ -114,7 +114,10 @@ class Resampling(NamedTuple):
 
 def _scaled(dim: int, shape: Shape, scale: float) -> Stretch:
     """An axis of `floor(length * scale)` outputs, with the product in float64."""
-    ratio = Fraction(scale).limit_denominator(MAX_LENGTH // math.ceil(scale))
+    most = MAX_LENGTH // math.ceil(scale)
+    ratio = Fraction(scale).limit_denominator(most)
+    if ratio.denominator == 1 and scale < ratio:  # As 0.3 / 0.1 is. It loses a cell.
+        ratio -= Fraction(1, most)
     length, up, down = shape[dim], ratio.numerator, ratio.denominator
     if length is None or known(length):
         return Stretch(dim, length, length and math.floor(length * scale), (down, up))
