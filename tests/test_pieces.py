@@ -104,8 +104,8 @@ LINEAR = {
         lambda n: reference.resize_matrix(n, 311, "cubic", antialias=True),
     ),
     "nearest": (
-        lambda x, _: kp.ops.resize(x, 777, "nearest"),
-        lambda n: reference.resize_matrix(n, 777, "nearest"),
+        lambda x, _: kp.ops.resize(x, 777, "nearest", align="corners"),
+        lambda n: reference.resize_matrix(n, 777, "nearest", "corners"),
     ),
     "blocks": (
         lambda x, g: kp.ops.nn_upsample(x, 3, "same", like=g),
