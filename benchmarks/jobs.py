@@ -2,6 +2,7 @@
 
 import importlib.util
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import keras
@@ -107,7 +108,7 @@ def round_trip(shape: tuple[int, ...], form: int, size: int = 2) -> Job:
     return Job(wrap(lambda x: unpool(pool(x))), peers)
 
 
-def pooling(shape: tuple[int, ...], name: str, size: int, stride: int) -> Job:
+def pooling(shape: tuple[int, ...], name: str, size: int = 2, stride: int = 2) -> Job:
     rank = len(shape) - 2
     theirs = getattr(layers, f"MaxPooling{rank}D")(size, stride)
 
@@ -234,7 +235,9 @@ def matching(shape: tuple[int, ...]) -> Job:
     return Job(ours, {"slice": Apply(lambda x: x[crop])})
 
 
-def averaging(shape: tuple[int, ...], size: int, stride: int, pad: int = 0) -> Job:
+def averaging(
+    shape: tuple[int, ...], size: int = 2, stride: int = 2, pad: int = 0
+) -> Job:
     rank, padding = len(shape) - 2, "same" if pad else "valid"
     theirs = getattr(layers, f"AveragePooling{rank}D")(size, stride, padding)
 
@@ -258,7 +261,9 @@ def norm(shape: tuple[int, ...]) -> Job:
     return Job(getattr(kp, f"LpPooling{rank}D")(), peers)
 
 
-def resizing(shape: tuple[int, ...], scale: float, kernel: str, **method: Any) -> Job:
+def resizing(
+    shape: tuple[int, ...], scale: float, kernel: str = "linear", **method: Any
+) -> Job:
     rank, layout = len(shape) - 2, keras.config.image_data_format()
     size = [int(n * scale) for n in spatial(shape, layout)]
     antialias, corners = "antialias" in method, "align" in method
@@ -279,7 +284,7 @@ def resizing(shape: tuple[int, ...], scale: float, kernel: str, **method: Any) -
     return Job(kp.Resize(size, kernel, **method), peers, unlike, ROUNDS)
 
 
-def shuffling(shape: tuple[int, ...], to_space: bool, order: str) -> Job:
+def shuffling(shape: tuple[int, ...], to_space: bool, order: str = "torch") -> Job:
     name, peers = "shuffle" if to_space else "unshuffle", {}
     last = keras.config.image_data_format() == "channels_last"
 
@@ -339,40 +344,37 @@ def fitted(name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(sizes)
 
 
+# Each is a function of a shape, and its keywords can be set anew.
 JOBS = {
-    "pool + unpool, form 1": lambda shape: round_trip(shape, 1),
-    "pool + unpool, form 2": lambda shape: round_trip(shape, 2),
-    "pool + unpool, form 3": lambda shape: round_trip(shape, 3),
-    "MaxPooling 2/2": lambda shape: pooling(shape, "Max", 2, 2),
-    "MaxPooling 3/2": lambda shape: pooling(shape, "Max", 3, 2),
-    "MinPooling 2/2": lambda shape: pooling(shape, "Min", 2, 2),
-    "MinPooling 3/2": lambda shape: pooling(shape, "Min", 3, 2),
-    "MinPooling 15/1": lambda shape: pooling(shape, "Min", 15, 1),
+    **{f"pool + unpool, form {n}": partial(round_trip, form=n) for n in (1, 2, 3)},
+    "MaxPooling 2/2": partial(pooling, name="Max"),
+    "MaxPooling 3/2": partial(pooling, name="Max", size=3),
+    "MinPooling 2/2": partial(pooling, name="Min"),
+    "MinPooling 3/2": partial(pooling, name="Min", size=3),
+    "MinPooling 15/1": partial(pooling, name="Min", size=15, stride=1),
     "NNUpsample": nearest,
     "BedOfNails": nails,
     "BlurPool": blur,
     "Decimate": decimation,
-    "FilteredUpsample linear": lambda shape: interpolation(shape, "linear"),
-    "FilteredUpsample cubic": lambda shape: interpolation(shape, "cubic"),
+    "FilteredUpsample linear": partial(interpolation, kernel="linear"),
+    "FilteredUpsample cubic": partial(interpolation, kernel="cubic"),
     "MatchSize": matching,
     "MaxPooling 2/2, masked": masked,
     "GlobalMaxPooling": whole,
-    "AveragePooling 2/2": lambda shape: averaging(shape, 2, 2),
-    "AveragePooling 3/2": lambda shape: averaging(shape, 3, 2),
-    "AveragePooling 3/1, same": lambda shape: averaging(shape, 3, 1, 1),
+    "AveragePooling 2/2": averaging,
+    "AveragePooling 3/2": partial(averaging, size=3),
+    "AveragePooling 3/1, same": partial(averaging, size=3, stride=1, pad=1),
     "LpPooling 2/2": norm,
-    "Resize linear 1.7": lambda shape: resizing(shape, 1.7, "linear"),
-    "Resize linear 2, corners": lambda shape: resizing(
-        shape, 2, "linear", align="corners"
+    "Resize linear 1.7": partial(resizing, scale=1.7),
+    "Resize linear 2, corners": partial(resizing, scale=2, align="corners"),
+    "Resize nearest 1.7": partial(resizing, scale=1.7, kernel="nearest"),
+    "Resize down, linear 0.6": partial(resizing, scale=0.6),
+    "Resize down, cubic 0.6, antialias": partial(
+        resizing, scale=0.6, kernel="cubic", antialias=True
     ),
-    "Resize nearest 1.7": lambda shape: resizing(shape, 1.7, "nearest"),
-    "Resize down, linear 0.6": lambda shape: resizing(shape, 0.6, "linear"),
-    "Resize down, cubic 0.6, antialias": lambda shape: resizing(
-        shape, 0.6, "cubic", antialias=True
-    ),
-    "PixelShuffle": lambda shape: shuffling(shape, True, "torch"),
-    "PixelShuffle, tensorflow": lambda shape: shuffling(shape, True, "tensorflow"),
-    "PixelUnshuffle": lambda shape: shuffling(shape, False, "torch"),
+    "PixelShuffle": partial(shuffling, to_space=True),
+    "PixelShuffle, tensorflow": partial(shuffling, to_space=True, order="tensorflow"),
+    "PixelUnshuffle": partial(shuffling, to_space=False),
 }
 
 

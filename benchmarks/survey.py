@@ -1,7 +1,7 @@
 """Each layer against the best that a user could write, on inputs drawn from a seed."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import keras
@@ -13,46 +13,43 @@ from benchmarks.tables import Rows
 from benchmarks.timing import BACKEND
 
 ROWS = 5  # For each layer.
-WINDOWS = [(2, 2), (2, 2), (3, 2), (3, 3), (3, 1), (4, 4)]
-SCALES = [(scale,) for scale in (0.4, 0.75, 1.3, 1.7, 2.5)]
+SIZES = [{"size": size} for size in (2, 2, 3, 4)]
+SCALES = [{"scale": scale} for scale in (0.4, 0.75, 1.3, 1.7, 2.5)]
+WINDOWS = [
+    {"size": size, "stride": stride}
+    for size, stride in [(2, 2), (2, 2), (3, 2), (3, 3), (3, 1), (4, 4)]
+]
 
 
 class Layer(NamedTuple):
-    job: Callable[..., jobs.Job]  # Of a shape and one of the settings.
-    settings: Sequence[tuple[float, ...]] = ((),)
-    grows: bool = False  # By the first of its settings.
+    job: str  # Its name in `JOBS`.
+    settings: Sequence[Mapping[str, float]] = ({},)  # One is drawn for each row.
+    grows: bool = False  # By its setting, or else by 2.
     images_only: bool = False  # As its peers are.
     backward: bool = True
 
 
-FACTORS = [(2,), (2,), (3,), (4,)]
-DECIMATE = Layer(jobs.decimation, images_only=True)
-CUBIC = Layer(lambda s, k: jobs.interpolation(s, "cubic", k), FACTORS[1:3], True, True)
+DECIMATE = Layer("Decimate", images_only=True)
+CUBIC = Layer("FilteredUpsample cubic", SIZES[1:3], grows=True, images_only=True)
 LAYERS = {
-    "pool + unpool": Layer(lambda s, k: jobs.round_trip(s, 3, k), FACTORS[:3]),
-    "MaxPooling": Layer(lambda s, *w: jobs.pooling(s, "Max", *w), WINDOWS),
-    "MinPooling": Layer(lambda s, *w: jobs.pooling(s, "Min", *w), WINDOWS),
-    "AveragePooling": Layer(jobs.averaging, WINDOWS),
-    "LpPooling": Layer(jobs.norm),
-    "GlobalMaxPooling": Layer(jobs.whole),
-    "NNUpsample": Layer(jobs.nearest, FACTORS, True),
-    "BedOfNails": Layer(lambda s, _: jobs.nails(s), [(2,)], True),
-    "BlurPool": Layer(jobs.blur),
+    "pool + unpool": Layer("pool + unpool, form 3", SIZES[:3]),
+    "MaxPooling": Layer("MaxPooling 2/2", WINDOWS),
+    "MinPooling": Layer("MinPooling 2/2", WINDOWS),
+    "AveragePooling": Layer("AveragePooling 2/2", WINDOWS),
+    "LpPooling": Layer("LpPooling 2/2"),
+    "GlobalMaxPooling": Layer("GlobalMaxPooling"),
+    "NNUpsample": Layer("NNUpsample", SIZES, grows=True),
+    "BedOfNails": Layer("BedOfNails", grows=True),
+    "BlurPool": Layer("BlurPool"),
     "Decimate": DECIMATE,
-    "FilteredUpsample linear": Layer(
-        lambda s, k: jobs.interpolation(s, "linear", k), FACTORS, True
-    ),
+    "FilteredUpsample linear": Layer("FilteredUpsample linear", SIZES, grows=True),
     "FilteredUpsample cubic": CUBIC,
-    "Resize linear": Layer(lambda s, k: jobs.resizing(s, k, "linear"), SCALES, True),
-    "PixelShuffle": Layer(
-        lambda s, _: jobs.shuffling(s, True, "torch"), [(2,)], True, True
-    ),
-    "PixelUnshuffle": Layer(
-        lambda s: jobs.shuffling(s, False, "torch"), images_only=True
-    ),
-    "Resize nearest": Layer(lambda s, k: jobs.resizing(s, k, "nearest"), SCALES, True),
-    "MaxPooling, masked": Layer(jobs.masked),
-    "MatchSize": Layer(jobs.matching),
+    "Resize linear": Layer("Resize linear 1.7", SCALES, grows=True),
+    "PixelShuffle": Layer("PixelShuffle", grows=True, images_only=True),
+    "PixelUnshuffle": Layer("PixelUnshuffle", images_only=True),
+    "Resize nearest": Layer("Resize nearest 1.7", SCALES, grows=True),
+    "MaxPooling, masked": Layer("MaxPooling 2/2, masked"),
+    "MatchSize": Layer("MatchSize"),
     "Decimate, forward": DECIMATE._replace(backward=False),
     "FilteredUpsample cubic, forward": CUBIC._replace(backward=False),
 }
@@ -94,20 +91,22 @@ def survey(names: list[str], rng: np.random.Generator) -> Rows:
     yield "Layer", "Input", "Settings", *COLUMNS
     everything = []
     for (name, layer), own in zip(LAYERS.items(), rng.spawn(len(LAYERS)), strict=True):
-        if not any(other.startswith(name.split(",")[0]) for other in names):
+        if layer.job not in names:
             continue
         results = []
         for row in range(ROWS):
             layout = "channels_first" if own.random() < 0.25 else "channels_last"
             keras.config.set_image_data_format(layout)
             settings = layer.settings[own.integers(len(layer.settings))]
-            shape = _shape(name, settings[0] if layer.grows else 1, row, own)
-            job, x = layer.job(shape, *settings), draw(shape)
+            growth = max(settings.values(), default=2) if layer.grows else 1
+            shape = _shape(name, growth, row, own)
+            job, x = jobs.JOBS[layer.job](shape, **settings), draw(shape)
             g = draw(tuple(job.ours(x).shape)) if layer.backward else None
             # On PyTorch our layers run eagerly, so there their peers do too.
             results.append(compare(job, x, g, compiled=BACKEND != "torch"))
             keras.config.set_image_data_format("channels_last")
-            yield name, f"{shape} {layout[9:]}", settings, *results[-1].cells()
+            given = "/".join(map(str, settings.values()))
+            yield name, f"{shape} {layout[9:]}", given, *results[-1].cells()
         everything += results * layer.backward
         yield _summary(name, results)
     yield _summary("All", everything)

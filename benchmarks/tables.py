@@ -102,10 +102,9 @@ def first_call(names: list[str], _: np.random.Generator) -> Rows:
 
 def overlap(_: list[str], __: np.random.Generator) -> Rows:
     pools = {
-        "MaxPooling 3/2": lambda shape: jobs.pooling(shape, "Max", 3, 2),
-        "MaxPooling 3/1": lambda shape: jobs.pooling(shape, "Max", 3, 1),
-        "AveragePooling 3/2": lambda shape: jobs.averaging(shape, 3, 2),
-        "AveragePooling 3/1": lambda shape: jobs.averaging(shape, 3, 1),
+        f"{kind}Pooling 3/{step}": partial(jobs.JOBS[f"{kind}Pooling 3/2"], stride=step)
+        for kind in ("Max", "Average")
+        for step in (2, 1)
     }
     yield "Channels, 13 MB", *[f"{name}, ÷ floor" for name in pools]
     for count in range(1, 9):

@@ -154,7 +154,7 @@ def medians(
     """Median milliseconds of each, taking turns for about `budget` seconds."""
     for run in runs if eager else ():  # Until eager TensorFlow has compiled.
         spent = [seconds(run)]
-        while len(spent) < 70 and (len(spent) < 3 or sum(spent[1:]) < 0.25):
+        while len(spent) < 70 and (len(spent) < 3 or sum(spent[1:]) < 2):
             spent.append(seconds(run))
 
     def warm(run: Run) -> float:

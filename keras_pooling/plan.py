@@ -114,16 +114,22 @@ def _many_channels(job: Job, least: int = MANY_CHANNELS) -> bool:
     return job.axes[0].dim == 1 and (job.channels or 0) >= least
 
 
-def _slow_layout(job: Job, target: Target, first: range | None = None) -> bool:
-    """Whether PyTorch's CPU kernel loses more on a large job than copies would cost.
+def _repays_copies(job: Job, target: Target) -> bool:
+    """Whether a slow layout costs PyTorch's CPU kernels more than copies would."""
+    return target.eager and target.cpu and not _is_small(job)
 
-    Those for channels last go cell by cell on two or three. For channels `first`, the
-    caller says on which counts.
-    """
-    if not (target.eager and target.cpu) or _is_small(job):
-        return False
-    dim, slow = (1, range(2, 4)) if first is None else (2, first)
-    return job.axes[0].dim == dim and (job.channels or 0) in slow
+
+def _slow_last(job: Job, target: Target) -> bool:
+    """Its kernels for channels last go cell by cell on two or three."""
+    return (
+        job.axes[0].dim == 1 and job.channels in (2, 3) and _repays_copies(job, target)
+    )
+
+
+def _slow_first(job: Job, target: Target, channels: range) -> bool:
+    """Each of those for channels first is slow on other counts of `channels`."""
+    slow = job.axes[0].dim == 2 and (job.channels or 0) in channels
+    return slow and _repays_copies(job, target)
 
 
 def _pieces(job: Job, target: Target) -> int:
@@ -202,14 +208,7 @@ def _kernel(route: Route, job: Job, target: Target, guard: Guard = "input") -> P
     """A framework's own kernel. XLA may fuse it with the convolutions around it."""
     style = _style(job, target)._replace(fenced=False)
     guard = guard if target.finite_only else None
-    return Plan(
-        route,
-        style,
-        guard,
-        MAX_RESIZED,
-        early=isinstance(job, Windows),
-        restores_nan=target.fuses,
-    )
+    return Plan(route, style, guard, MAX_RESIZED, restores_nan=target.fuses)
 
 
 def _pools_natively(job: Windows, target: Target, route: Route) -> bool:
@@ -235,7 +234,7 @@ def _is_small(job: Job) -> bool:
 def _with_indices(job: Windows, target: Target) -> _Option:
     legal = Route.POOL_WITH_INDICES in target.kernels and "float" in job.dtype
     legal = legal and all(known(a.before) and a.before <= a.size // 2 for a in job.axes)
-    relays = _slow_layout(job, target) and job.overlap > 1
+    relays = _slow_last(job, target) and job.overlap > 1
     plan = Plan(Route.POOL_WITH_INDICES, _style(job, target), relays=relays)
     return plan, legal, job.overlap <= 64
 
@@ -271,7 +270,7 @@ def extreme(job: Windows, target: Target) -> Plans:
     # A reduction keeps NaN and infinity on a CPU, so it needs no guard.
     plain = target.cpu and not (target.fuses or target.exported or target.autograd)
     fold = Plan(Route.FOLD, _style(job, target)), plain and _tiles(job), True
-    kernel = _kernel(Route.POOL, job, target), legal, wanted or target.exported
+    kernel = _kernel(Route.POOL, job, target, "late"), legal, wanted or target.exported
     return _ranked(
         *((kernel, fold) if target.onednn else (fold, kernel)),
         *_reductions(job, target, at_once=target.fuses),
@@ -361,6 +360,11 @@ def whole(job: Windows, target: Target) -> Plans:
     )
 
 
+def picks_whole(route: Route, training: bool) -> bool:
+    """Whether to read the value at its cell, which a gradient needs found anyway."""
+    return route is Route.BY_INDICES or training
+
+
 @_cached
 def whole_winners(job: Windows, target: Target) -> Plans:
     """The cell that global pooling picks."""
@@ -400,13 +404,13 @@ def place(job: Windows, target: Target) -> Plans:
     """Each value into the cell that its index names."""
     style, last = _style(job, target), job.axes[-1]
     inner = job.channels if job.axes[0].dim == 1 else 1
-    # Runs add a pass, and constants as long as a row of values.
+    # Staggering adds a pass, and constants as long as a row of values.
     legal = style.fenced and last.static and last.dilation == 1 and last.overlap > 1
     legal = legal and job.overlap <= MAX_TERMS
     legal = legal and 0 < last.length * (inner or 0) <= 2**16
     wanted = job.overlap >= 4 and not _many_channels(job, FEW_CHANNELS)
     return _ranked(
-        (Plan(Route.UNROLLED, style, runs=True), legal, wanted),
+        (Plan(Route.UNROLLED, style, staggers=True), legal, wanted),
         *_choices(job, target, job.overlap, _overlap_limit(target)),
     )
 
@@ -434,7 +438,7 @@ def pool_gradient(job: Windows, target: Target) -> Plans:
     wanted = wanted and not _is_dense(job)
     parts = winners(job, target)[0], place(job, target)[0]
     return _ranked(
-        (_kernel(Route.POOL_GRADIENT, job, target), legal, wanted),
+        (_kernel(Route.POOL_GRADIENT, job, target, "late"), legal, wanted),
         (Plan(Route.BY_INDICES, _style(job, target), parts=parts), True, True),
     )
 
@@ -494,7 +498,7 @@ def blocks(job: Blocks, target: Target) -> Plans:
         legal = Route.NEAREST in target.kernels and aligned and _resizable(job)
         legal = legal and (static or job.whole)
         copies = Plan(Route.COPY, style, groups=tuple([(i,) for i in order]))
-        few = _slow_layout(job, target)
+        few = _slow_last(job, target)
         few = few and max(axis.stride for axis in axes) <= 4
         nearest = Plan(Route.NEAREST, style)
         return _ranked((copies, legal and few, True), (nearest, legal, True), *tables)
@@ -560,7 +564,7 @@ def filters(job: Filters, target: Target) -> Plans:
         )
     )
     plan = Plan(Route.DEPTHWISE, style, mirror=Route.MIRROR if mirrors else Route.TABLE)
-    plan = plan._replace(relays=_slow_layout(job, target, range(2, FEW_CHANNELS)))
+    plan = plan._replace(relays=_slow_first(job, target, range(2, FEW_CHANNELS)))
     convolve = plan._replace(route=Route.CONVOLVE, automatic=True)
     if not target.autograd:  # Exporters get this graph too.
         convolve = convolve._replace(style=style._replace(pieces=1))
@@ -594,7 +598,7 @@ def sums(job: Sums, target: Target) -> Plans:
     dilated = any(axis.dilation > 1 for axis in axes)
     apart = dilated or (_is_dense(windows) and not target.exported)
     groups = tuple([(i,) for i in each]) if apart else (each,)
-    relays = overlap > 2 and _slow_layout(job, target, range(FEW_CHANNELS, 2**31))
+    relays = overlap > 2 and _slow_first(job, target, range(FEW_CHANNELS, 2**31))
     pool = Plan(Route.POOL, style, automatic=automatic, groups=groups, relays=relays)
     pads = windows.padding != "other"
     if target.autograd:  # PyTorch pads both ends alike, by at most half a window.
@@ -651,6 +655,11 @@ def sizes_fit(plan: Plan, job: Job) -> Size:
     return fit
 
 
+def seldom_falls_back(job: Job) -> bool:
+    """Whether a guard fails only on input that is not finite, or of an extreme size."""
+    return not isinstance(job, Resizing) or all(axis.static for axis in job.axes)
+
+
 def _resize_kernels(job: Resizing, target: Target) -> list[_Option]:
     axes, slopes = job.axes, [axis.slope(job.align) for axis in job.axes if axis.static]
     static = len(slopes) == len(axes)
@@ -678,7 +687,7 @@ def _resize_kernels(job: Resizing, target: Target) -> list[_Option]:
         cubic = cubic and job.align != "origin" and not widens
     routes = (Route.LINEAR, linear), (Route.RESIZE, named), (Route.CUBIC, cubic)
     plan = _kernel(Route.LINEAR, job, target)
-    plan = plan._replace(relays=_slow_layout(job, target))
+    plan = plan._replace(relays=_slow_last(job, target))
     # On float64, PyTorch rounds only the positions that are very near a cell.
     doubles = target.eager and target.cpu and all(a.length <= 2**10 for a in axes)
     if doubles and not fits:
@@ -700,7 +709,7 @@ def _nearest_kernel(job: Resizing, target: Target) -> _Option:
         # At these two sizes it ignores the scale.
         plain = axis.outputs in (axis.length, 2 * axis.length)
         legal = legal and (not plain or a * axis.outputs == d * axis.length)
-    plan = Plan(Route.NEAREST, _style(job, target), relays=_slow_layout(job, target))
+    plan = Plan(Route.NEAREST, _style(job, target), relays=_slow_last(job, target))
     return plan, legal, True
 
 
@@ -726,9 +735,8 @@ def resize(job: Resizing, target: Target) -> Plans:
         scatter = tables[1][0]._replace(route=Route.SCATTER)
         ahead = fits_table(*sizes) and style.pieces == 1
         tables = [*tables * ahead, (scatter, True, True)]
-    # TensorFlow's nearest cells are right at most sizes. The pass finds out which.
-    tried = _kernel(Route.NEAREST, job, target, "sizes")
-    tried = tried._replace(parts=_ranked(*tables)[:1])
+    # TensorFlow's nearest cells are right at most sizes. A probe finds out which.
+    tried = _kernel(Route.RESIZE, job, target, "probe")
     legal = (job.kernel, job.dtype, len(job.axes)) == ("nearest", "float32", 2)
     legal = legal and Route.RESIZE in target.kernels and _resizable(job)
     free = not all(axis.static or axis.ratio for axis in job.axes)

@@ -58,8 +58,15 @@ class Style(NamedTuple):
     pieces: int  # The most pieces to cut a long axis into.
 
 
-# What must turn out finite, or short enough. If it is not, a safe plan runs.
-Guard = Literal["input", "output", "sizes"] | None
+# What must hold for a kernel, beside sizes that it takes. If not, a safe plan runs.
+Guard = Literal[
+    "sizes",  # Nothing more.
+    "input",  # That is finite.
+    "late",  # The same, asked after the kernel, so that a graph can merge its pools.
+    "output",  # That is finite.
+    "probe",  # The step's own test passes.
+    None,
+]
 
 
 class Plan(NamedTuple):
@@ -67,14 +74,13 @@ class Plan(NamedTuple):
     style: Style
     guard: Guard = None
     longest: int = 0  # The longest input that a resizing kernel takes at any scale.
-    early: bool = False  # Run it before its guard, so that a graph can merge its pools?
     restores_nan: bool = False  # XLA's window maximum drops it from large tensors.
     automatic: bool = False  # Leave the derivatives to the framework?
     parts: tuple["Plan", ...] = ()  # The plans of the passes that this one calls.
     joins: tuple[tuple[tuple[int, ...], ...], ...] = ()  # See `_joins`.
     groups: tuple[tuple[int, ...], ...] = ()  # For each pass, the axes that it takes.
     relays: bool = False  # Copy the input into the other layout for the kernel?
-    runs: bool = False  # See `unrolled._in_runs`.
+    staggers: bool = False  # See `unrolled._staggered`.
     run: int = 1  # The cells in each window of a pool before a global one.
     merges: bool = False  # Transpose the axes that stay neighbours as one?
     mirror: Route = Route.TABLE  # How to reflect the input of a convolution.

@@ -27,6 +27,7 @@ class Step(NamedTuple):
     function: Callable[..., Tensor]  # of a plan, the job and the tensors
     planner: Planner
     job: Job
+    probe: Callable[..., Tensor] | None = None  # of a plan and the job: see `Guard`
 
     def __call__(self, plan: Plan, *tensors: Tensor) -> Tensor:
         return self.function(plan, self.job, *tensors)
@@ -76,17 +77,21 @@ class Backend:
     def plan(self, planner: Planner, job: Job, x: Tensor) -> Plan:
         return planner(job, self.target(x))[0]
 
-    def run(self, step: Step, *tensors: Tensor) -> Tensor:
-        """The step's result, for which no derivative is wanted."""
+    def in_line(self, step: Step, *tensors: Tensor) -> Tensor:
+        """The step as plain operations, which the framework may derive."""
         plan = self.plan(step.planner, step.job, tensors[0])
         y = step(plan, *tensors)
         return self.fence(y) if plan.style.fenced else y
+
+    def run(self, step: Step, *tensors: Tensor) -> Tensor:
+        """The step's result, for which no derivative is wanted."""
+        raise NotImplementedError
 
     def with_derivative(
         self, step: Step, derivative: Callable[..., Linear], x: Tensor, *fixed: Tensor
     ) -> Tensor:
         """`run(step, x, *fixed)`, whose derivative is `derivative(x, *fixed)`."""
-        return self.run(step, x, *fixed)
+        return self.in_line(step, x, *fixed)
 
     def apply(self, linear: Linear, x: Tensor) -> Tensor:
         """The map's result, which can be differentiated in either mode, repeatedly."""

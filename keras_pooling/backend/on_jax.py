@@ -65,9 +65,7 @@ mlir.register_lowering(_linear, mlir.lower_fun(_evaluate, multiple_results=False
 
 @functools.partial(jax.jit, static_argnums=0)
 def _run(step: Step, *tensors: Tensor) -> Tensor:
-    return _sharded_like(tensors[0], functools.partial(Backend.run, backend, step))(
-        *tensors
-    )
+    return _sharded_like(tensors[0], functools.partial(backend.in_line, step))(*tensors)
 
 
 def _sharded_like(x: Tensor, function: Callable[..., Tensor]) -> Callable[..., Tensor]:

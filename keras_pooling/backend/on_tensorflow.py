@@ -99,7 +99,7 @@ class TensorFlow(Backend):
         if tf.executing_eagerly() or not graphs.under_xla():
             return graphs.run(step, tensors, _training())
         with record.stop_recording():
-            return super().run(step, *tensors)
+            return self.in_line(step, *tensors)
 
     def with_derivative(
         self, step: Step, derivative: Callable[..., Linear], x: Tensor, *fixed: Tensor
@@ -293,7 +293,7 @@ class TensorFlow(Backend):
             "align_corners": job.align == "corners",
         }
         forward, back = tf.raw_ops.ResizeBilinear, tf.raw_ops.ResizeBilinearGrad
-        if route is Route.NEAREST:
+        if job.kernel == "nearest":
             forward = tf.raw_ops.ResizeNearestNeighbor
         elif route is Route.RESIZE:
             settings = {
@@ -307,7 +307,7 @@ class TensorFlow(Backend):
 
         def resize(x: Tensor) -> Tensor:
             batch, _, _, channels = backend.shape(x)
-            if job.transposed and route is Route.NEAREST:
+            if job.transposed and job.kernel == "nearest":
                 size = [line.length for line in job.axes]
                 return tf.raw_ops.ResizeNearestNeighborGrad(
                     grads=x, size=size, **settings

@@ -13,7 +13,7 @@ import torch
 from keras import tree
 from torch.nn import functional
 
-from keras_pooling.backend.base import Backend, Dims, Linear, Result, Step
+from keras_pooling.backend.base import Backend, Dims, Result, Step
 from keras_pooling.geometry import Axis
 from keras_pooling.hints import Shape, Size, Tensor
 from keras_pooling.jobs import Filters, Job, Line, Resizing, Shuffle, Stretch, Windows
@@ -236,12 +236,7 @@ class Torch(Backend):
         return next(plan for plan in others if plan.guard is None)
 
     def run(self, step: Step, *tensors: Tensor) -> Tensor:
-        return super().run(step, *[x.detach() for x in tensors])
-
-    def with_derivative(
-        self, step: Step, derivative: Callable[..., Linear], x: Tensor, *fixed: Tensor
-    ) -> Tensor:
-        return super().run(step, x, *fixed)  # Autograd derives it.
+        return self.in_line(step, *[x.detach() for x in tensors])
 
     def is_concrete(self, x: Tensor) -> bool:
         return not (_tracing() or x.is_meta or torch.func.debug_unwrap(x) is not x)

@@ -140,8 +140,10 @@ def _guarded(step: Step, plans: Plans, inputs: Sequence[Tensor]) -> Tensor:
         return first()
     job = _sized(step.job, iter(inputs))
     fine = tf.convert_to_tensor(planning.sizes_fit(plan, job))
-    y = first() if plan.guard == "output" or plan.early else None
-    if plan.guard != "sizes":
+    y = first() if plan.guard in ("late", "output") else None
+    if plan.guard == "probe" and step.probe:
+        fine = tf.cond(fine, functools.partial(step.probe, plan, job), lambda: False)
+    elif plan.guard != "sizes":
         total = tf.reduce_sum(tf.cast(y if plan.guard == "output" else x, tf.float32))
         fine &= tf.math.is_finite(total)
     safe = next(plan for plan in plans if plan.guard is None)
@@ -153,9 +155,10 @@ def _guarded(step: Step, plans: Plans, inputs: Sequence[Tensor]) -> Tensor:
         return result
 
     def otherwise() -> Tensor:
-        if tf.executing_eagerly() or not _stays_on_this_cpu():
+        seldom = planning.seldom_falls_back(step.job)
+        if tf.executing_eagerly() or not (seldom and _stays_on_this_cpu()):
             return _call(step, safe, inputs)
-        # It seldom runs, and tracing it would delay a model's first step by half.
+        # Tracing it would delay a model's first step by half.
         late = tf.py_function(lambda *x: _call(step, safe, x), inputs, x.dtype)
         return tf.ensure_shape(late, shapes[0])
 

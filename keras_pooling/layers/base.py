@@ -8,7 +8,7 @@ import keras
 from keras_pooling import arguments
 from keras_pooling.backend import backend
 from keras_pooling.backend.base import Function
-from keras_pooling.hints import Config, LayerOptions, Shape, Size, Tensor, Tensors
+from keras_pooling.hints import Config, LayerOptions, Shape, Tensor, Tensors
 from keras_pooling.layers import graph
 from keras_pooling.ops.inputs import as_tensor
 from keras_pooling.passes.tensors import cast, dtype_of
@@ -17,7 +17,7 @@ from keras_pooling.passes.tensors import cast, dtype_of
 register = keras.saving.register_keras_serializable("keras_pooling")
 
 
-def shapes(*tensors: Tensor) -> list[Size]:
+def shapes(*tensors: Tensor) -> list[Shape | None]:
     """The shapes of symbolic tensors, with None for None."""
     return [None if x is None else tuple(x.shape) for x in tensors]
 

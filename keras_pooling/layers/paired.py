@@ -20,7 +20,7 @@ from keras_pooling.layers.masks import MaskedLayer, first, mask_spec, with_chann
 from keras_pooling.layers.pairing import PairedPool, Pairing, paired_in
 from keras_pooling.ops.inputs import checked, without_channel
 from keras_pooling.ops.upsampling import Upsampling, blank, run_matching, run_upsampling
-from keras_pooling.passes.tensors import shape_of
+from keras_pooling.passes.tensors import shape_if_any
 from keras_pooling.shapes import resized
 
 
@@ -175,9 +175,9 @@ class PairedLayer(MaskedLayer):
             mask = with_channel(mask, x, layout)
             mask = run_upsampling(Upsampling(undo, True), mask, like, pool_input)
         else:
-            before = undo.paired_size(shape_of(pool_input)) or ()
+            before = undo.paired_size(shape_if_any(pool_input)) or ()
             mask = with_channel(pools, blank(x, before, layout), layout)
-            size = undo.size(shape_of(like), shape_of(pool_input)) or before
+            size = undo.size(shape_if_any(like), shape_if_any(pool_input)) or before
             mask = run_matching(layout, mask, blank(x, size, layout))
         return without_channel(mask, layout)
 

@@ -79,5 +79,5 @@ class Resize(SpatialLayer):
         self, inputs: Tensor, **kwargs: Tensor
     ) -> keras.KerasTensor:
         x = self._values(inputs)
-        shape = self._settings.output_shape(*shapes(x, kwargs.get("like")))
+        shape = self._settings.output_shape(x.shape, *shapes(kwargs.get("like")))
         return keras.KerasTensor(shape, x.dtype)

@@ -165,7 +165,9 @@ class MatchSize(MaskedLayer):
         if mask is None:
             return None
         if isinstance(x, keras.KerasTensor):
-            return mask_spec(self.compute_output_shape(shapes(*inputs)), layout)
+            return mask_spec(
+                self.compute_output_shape([x.shape, reference.shape]), layout
+            )
         mask = run_matching(layout, with_channel(mask, x, layout), reference)
         return without_channel(mask, layout)
 
@@ -177,7 +179,7 @@ class MatchSize(MaskedLayer):
     def compute_output_spec(
         self, inputs: Sequence[Tensor], **_: object
     ) -> keras.KerasTensor:
-        shape = self.compute_output_shape(shapes(*_pair(inputs)))
+        shape = self.compute_output_shape([x.shape for x in _pair(inputs)])
         return keras.KerasTensor(shape, self._output_dtype(inputs[0]))
 
 

@@ -8,12 +8,11 @@ from keras_pooling.backend import Linear, Step, backend
 from keras_pooling.geometry import Axis
 from keras_pooling.hints import DataFormat, Tensor
 from keras_pooling.jobs import Windows
-from keras_pooling.ops.inputs import as_tensor, described, fitted_mask
+from keras_pooling.ops.inputs import as_tensor, checked_mask, described
 from keras_pooling.passes import whole
 from keras_pooling.passes.tensors import shape_of
 from keras_pooling.routes import Route
 from keras_pooling.shapes import (
-    Checks,
     channel_dim,
     refuse_empty,
     refuse_long,
@@ -39,11 +38,11 @@ class GlobalPooling(NamedTuple):
 
 @backend.compiled
 def run_global_pooling(settings: GlobalPooling, x: Tensor, mask: Tensor) -> Tensor:
-    shape, layout, checks = shape_of(x), settings.data_format, Checks()
+    shape, layout = shape_of(x), settings.data_format
     refuse_empty(shape, layout)
     refuse_long(math.prod([n or 1 for n in show(spatial(shape, layout))]))
-    masks = [] if mask is None else [fitted_mask(mask, shape, layout, checks)]
-    x, dims = backend.checked(x, checks.pending), spatial_dims(len(shape) - 2, layout)
+    x, mask = checked_mask(x, mask, layout)
+    masks, dims = [] if mask is None else [mask], spatial_dims(len(shape) - 2, layout)
     axes = tuple([Axis.identity(dim, shape[dim]) for dim in dims])
     job = Windows(axes, *described(x, layout), settings.largest, masked=bool(masks))
     pick, place = (Step(f, plan.whole, job) for f in (whole.pick, whole.place))
@@ -56,7 +55,7 @@ def run_global_pooling(settings: GlobalPooling, x: Tensor, mask: Tensor) -> Tens
     if route is Route.POOL_WITH_INDICES:
         one = tuple([axis._replace(size=axis.length, outputs=1) for axis in axes])
         y = backend.pool_with_indices(job._replace(axes=one), x, False)[0]
-    elif route is Route.BY_INDICES or backend.is_training():
+    elif plan.picks_whole(route, backend.is_training()):
         y = backend.apply(derivative(x, *masks), x)
     else:
         extreme = Step(whole.extreme, plan.whole, job)

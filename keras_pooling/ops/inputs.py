@@ -88,6 +88,15 @@ def fitted_mask(mask: Tensor, shape: Shape, data_format: str, checks: Checks) ->
     return backend.reshape(mask, one_channel(shape[0], wanted[1:], data_format))
 
 
+def checked_mask(x: Tensor, mask: Tensor, data_format: str) -> tuple[Tensor, Tensor]:
+    """`x` once its mask, if any, has turned out to fit, and that `fitted_mask`."""
+    if mask is None:
+        return x, None
+    checks = Checks()
+    mask = fitted_mask(mask, shape_of(x), data_format, checks)
+    return backend.checked(x, checks.pending), mask
+
+
 def without_channel(mask: Tensor, data_format: str) -> Tensor:
     return ops.squeeze(mask, channel_dim(data_format))
 

@@ -13,8 +13,8 @@ from keras_pooling.jobs import Windows
 from keras_pooling.ops.inputs import (
     as_tensor,
     checked,
+    checked_mask,
     described,
-    fitted_mask,
     without_channel,
 )
 from keras_pooling.passes import masks, matching
@@ -22,7 +22,6 @@ from keras_pooling.passes import pooling as passes
 from keras_pooling.passes.pieces import step_of
 from keras_pooling.passes.tensors import by_kernel, cast, dtype_of, shape_of
 from keras_pooling.routes import Route
-from keras_pooling.shapes import Checks
 
 
 class Pooling(NamedTuple):
@@ -78,13 +77,9 @@ def indices_of(settings: Pooling, x: Tensor, mask: Tensor) -> Tensor:
 def prepare(
     pool: Pool, largest: bool, x: Tensor, mask: Tensor
 ) -> tuple[Windows, Tensor, Tensor]:
-    shape, layout = shape_of(x), pool.data_format
-    axes, x = checked(x, Pool.over, pool, shape)
-    if mask is not None:
-        checks = Checks()
-        mask = fitted_mask(mask, shape, layout, checks)
-        x = backend.checked(x, checks.pending)
-    return Windows(axes, *described(x, layout), largest), x, mask
+    axes, x = checked(x, Pool.over, pool, shape_of(x))
+    x, mask = checked_mask(x, mask, pool.data_format)
+    return Windows(axes, *described(x, pool.data_format), largest), x, mask
 
 
 def _pool(job: Windows, x: Tensor, return_indices: bool) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,6 @@
 """Resizing to any size."""
 
+import functools
 import math
 import operator
 from fractions import Fraction
@@ -27,7 +28,7 @@ from keras_pooling.ops.inputs import as_floats, as_tensor, checked, described
 from keras_pooling.ops.upsampling import Upsampling, run_upsampling
 from keras_pooling.passes import resizing
 from keras_pooling.passes.pieces import linear_map
-from keras_pooling.passes.tensors import cast, dtype_of, shape_of
+from keras_pooling.passes.tensors import cast, dtype_of, shape_if_any, shape_of
 from keras_pooling.shapes import (
     MAX_LENGTH,
     Checks,
@@ -140,14 +141,15 @@ def _scaled(dim: int, shape: Shape, scale: float) -> Stretch:
 @backend.compiled
 def run_resizing(settings: Resampling, x: Tensor, like: Tensor) -> Tensor:
     layout, kernel = settings.data_format, settings.kernel
-    axes, x = checked(x, Resampling.axes, settings, shape_of(x), shape_of(like))
+    axes, x = checked(x, Resampling.axes, settings, shape_of(x), shape_if_any(like))
     x = x if kernel == "nearest" else as_floats(x)
     channels, dtype = described(x, layout)
     method = kernel, settings.align, settings.antialias, settings.boundary
     job = Resizing(tuple(axes), channels, dtype, *method, settings.cubic_a)
     up, factors = backend.once(plan.whole_factors, job)
     if not factors:  # Its positions need not repeat, so it cuts its own pieces.
-        return linear_map(resizing.resize, plan.resize, job, x, Step)
+        step = functools.partial(Step, probe=resizing.kernel_agrees)
+        return linear_map(resizing.resize, plan.resize, job, x, step)
     if kernel == "nearest":
         blocks = Upsampling.of(x.shape, True, factors, "valid", None, layout)
         return run_upsampling(blocks, x, None, None)

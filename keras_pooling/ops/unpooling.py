@@ -13,7 +13,7 @@ from keras_pooling.jobs import Windows
 from keras_pooling.ops.inputs import as_tensor, checked, described
 from keras_pooling.ops.pooling import placing
 from keras_pooling.passes import scatter
-from keras_pooling.passes.tensors import shape_of
+from keras_pooling.passes.tensors import shape_if_any
 from keras_pooling.shapes import Checks, show
 
 
@@ -85,7 +85,7 @@ def unpool_by_indices(
     concrete = backend.is_concrete(indices)
     settings = settings._replace(trusted=concrete)
     if concrete:
-        axes = checked(values, Unpooling.axes, settings, *map(shape_of, tensors))[0]
+        axes = checked(values, Unpooling.axes, settings, *map(shape_if_any, tensors))[0]
         if not backend.is_vouched(indices, axes):
             check_index_range(indices, axes, settings.undo.pool)
     return run_unpooling(settings, *tensors)
@@ -117,7 +117,7 @@ def run_unpooling(
     like: Tensor,
     pool_input: Tensor,
 ) -> Tensor:
-    shapes = map(shape_of, (values, indices, like, pool_input))
+    shapes = map(shape_if_any, (values, indices, like, pool_input))
     axes, values = checked(values, Unpooling.axes, settings, *shapes)
     job = Windows(axes, *described(values, settings.undo.pool.data_format))
     job = job._replace(add=settings.overlap == "sum", trusted=settings.trusted)

@@ -12,7 +12,7 @@ from keras_pooling.jobs import Blocks
 from keras_pooling.ops.inputs import as_tensor, checked, described
 from keras_pooling.passes.blocks import blocks
 from keras_pooling.passes.pieces import linear_map
-from keras_pooling.passes.tensors import shape_of
+from keras_pooling.passes.tensors import shape_if_any, shape_of
 from keras_pooling.shapes import one_channel, spatial_dims, spatial_rank
 
 
@@ -44,8 +44,8 @@ class Upsampling(NamedTuple):
 def run_upsampling(
     settings: Upsampling, x: Tensor, like: Tensor, pool_input: Tensor
 ) -> Tensor:
-    undo, (shape, *others) = settings.undo, map(shape_of, (x, like, pool_input))
-    axes, x = checked(x, Undo.under, undo, shape, *others)
+    undo, others = settings.undo, (shape_if_any(like), shape_if_any(pool_input))
+    axes, x = checked(x, Undo.under, undo, shape_of(x), *others)
     whole = undo.size(*others) is None or all(
         a.static and a.before == 0 and a.length == a.outputs * a.stride for a in axes
     )

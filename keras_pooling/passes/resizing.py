@@ -35,12 +35,6 @@ from keras_pooling.shapes import known
 
 
 def resize(plan: Plan, job: Resizing, x: Tensor) -> Tensor:
-    if plan.route is Route.NEAREST and plan.parts:
-        return ops.cond(
-            _kernel_agrees(plan, job),
-            lambda: backend.resize(plan.route, job, x),
-            lambda: resize(plan.parts[0], job, x),
-        )
     if plan.route is Route.NEAREST:
         nearest = functools.partial(backend.nearest, axes=job.axes, align=job.align)
         return by_kernel(plan, job, nearest, x)
@@ -52,18 +46,18 @@ def resize(plan: Plan, job: Resizing, x: Tensor) -> Tensor:
     x = cast(x, plan.style.work)
     for axis in [job.axes[i] for group in plan.groups for i in group]:
         if not axis.keeps(job.align):
-            x = (_scattered if job.transposed else _in_runs)(plan, job, axis, x)
+            x = (_scattered if job.transposed else _in_pieces)(plan, job, axis, x)
     return cast(x, job.dtype)
 
 
-def _kernel_agrees(plan: Plan, job: Resizing) -> Tensor:
+def kernel_agrees(plan: Plan, job: Resizing) -> Tensor:
     """Whether the nearest-neighbour kernel, in float32, picks the right cells."""
     agrees = True
     for axis in job.axes:
         cells = ops.reshape(ops.arange(axis.length, dtype="float32"), (1, -1, 1, 1))
         line = axis._replace(dim=1), Stretch(2, 1, 1)
         probe = job._replace(axes=line, transposed=False)
-        found = backend.reshape(backend.resize(Route.NEAREST, probe, cells), (1, -1))
+        found = backend.reshape(backend.resize(plan.route, probe, cells), (1, -1))
         wanted = _table(plan.style, job, axis).places
         agrees = ops.all(cast(found, "int32") == wanted) & agrees
     return agrees
@@ -140,28 +134,28 @@ def _tables(_: Tensor, style: Style, job: Resizing) -> list[Table | None]:
     return [None if axis.keeps(job.align) else table(axis) for axis in job.axes]
 
 
-def _runs(plan: Plan, axis: Stretch) -> tuple[Size, Size, Callable[[Size], Tensor]]:
-    """Cuts the outputs into runs: their count, their length, and those of each."""
+def _pieces(plan: Plan, axis: Stretch) -> tuple[Size, Size, Callable[[Size], Tensor]]:
+    """Cuts the outputs into pieces: their count, their length, and those of each."""
     count = count_pieces(plan, axis.length // 2 + axis.outputs // 2, PIECE // 2 + 8)
     count = count if plan.pieces == 1 else least(count, axis.outputs)
     size = (axis.outputs + count - 1) // count
     return count, size, lambda i: ops.arange(size, dtype="int32") + i * size
 
 
-def _in_runs(plan: Plan, job: Resizing, axis: Stretch, x: Tensor) -> Tensor:
-    count, size, outputs = _runs(plan, axis)
+def _in_pieces(plan: Plan, job: Resizing, axis: Stretch, x: Tensor) -> Tensor:
+    count, size, outputs = _pieces(plan, axis)
 
-    def run(i: Size) -> Tensor:
+    def piece(i: Size) -> Tensor:
         table = _table(plan.style, job, axis, ops.minimum(outputs(i), axis.outputs - 1))
         return tables.apply(plan._replace(groups=((0,),)), [table], x)
 
-    y = joined(backend.stack_calls(run, count, plan.style.work), axis.dim, 0, size)
+    y = joined(backend.stack_calls(piece, count, plan.style.work), axis.dim, 0, size)
     return backend.crop(y, axis.dim, [0], [axis.outputs])
 
 
 def _scattered(plan: Plan, job: Resizing, axis: Stretch, g: Tensor) -> Tensor:
     """The transpose, where the table is not known in advance."""
-    count, _, outputs = _runs(plan, axis)
+    count, _, outputs = _pieces(plan, axis)
     _, *others = shape_of(g := backend.swap(g, 0, axis.dim))
     g = backend.reshape(g, (axis.outputs, math.prod(others)))
 
@@ -171,7 +165,7 @@ def _scattered(plan: Plan, job: Resizing, axis: Stretch, g: Tensor) -> Tensor:
     def add(i: Size, y: Tensor) -> Tensor:
         read = ops.minimum(outputs(i), axis.outputs - 1)
         _, places, weights = _table(plan.style, job, axis, read)
-        real = cast(read == outputs(i), plan.style.work)[None]  # The last run is short.
+        real = cast(read == outputs(i), plan.style.work)[None]  # The last is short.
         weights = real if weights is None else weights * real
         rows = tables.weighted(plan.style, backend.take(g, read, 0), weights, spread)
         return backend.add_rows(y, places, rows)

@@ -22,12 +22,14 @@ def dtype_of(x: Tensor) -> str:
     return str(keras.backend.standardize_dtype(x.dtype))
 
 
-def shape_of(x: Tensor) -> Tensor:
-    """Ints for known sizes and scalar tensors for the rest. None gives None."""
-    if x is None:
-        return None
+def shape_of(x: Tensor) -> Shape:
+    """Ints for known sizes and scalar tensors for the rest."""
     shape = tuple(x.shape)
     return shape if known(*shape) else backend.shape(x)
+
+
+def shape_if_any(x: Tensor) -> Shape | None:
+    return None if x is None else shape_of(x)
 
 
 def with_sizes(shape: Shape, first_dim: int, sizes: Sequence[Size]) -> Shape:

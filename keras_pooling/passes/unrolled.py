@@ -93,10 +93,12 @@ def place(plan: Plan, job: Windows, values: Tensor, indices: Tensor) -> Tensor:
     style, y = plan.style, None
     values = cast(values, style.work)
     stage = [list(_windows(axis, weight)) for axis, weight in _weighted(job)]
-    if plan.runs:
+    if plan.staggers:
         sizes = [axis.length for axis in job.axes]
         shape = with_sizes(shape_of(values), job.axes[0].dim, sizes)
-        stage[-1], values, indices = _in_runs(job.axes[-1], stage[-1], values, indices)
+        stage[-1], values, indices = _staggered(
+            job.axes[-1], stage[-1], values, indices
+        )
     # Were both spelled alike, XLA would store what unpooling reads of the indices, to
     # share it with the pool's gradient.
     if job.add or not style.fenced:
@@ -110,10 +112,10 @@ def place(plan: Plan, job: Windows, values: Tensor, indices: Tensor) -> Tensor:
         else:
             y = _if_equal(style, *pair, value, y)
     y = cast(y, job.dtype)
-    return backend.reshape(backend.fence(y), shape) if plan.runs else y
+    return backend.reshape(backend.fence(y), shape) if plan.staggers else y
 
 
-def _in_runs(
+def _staggered(
     axis: Axis, terms: Sequence[_Term], values: Tensor, indices: Tensor
 ) -> tuple[list[_Term], Tensor, Tensor]:
     """The terms of the last axis as slices, and the tensors that they slice.

@@ -31,11 +31,13 @@ def extreme(plan: Plan, job: Windows, x: Tensor, mask: Tensor = None) -> Tensor:
     """The largest or smallest value, or zero if every cell is masked."""
     style, dims = plan.style, [axis.dim for axis in job.axes]
     x = cast(x, style.work) if mask is None else filled(style, job, x, mask)[0]
+    shape, over = _pooled(job, x), dims
     if plan.parts:
-        runs = _best_of_runs(plan, job, merged(x, job.axes))
-        y = backend.reshape(_best(plan, job, runs, [1]), _pooled(job, x))
-    else:
-        y = _best(plan, job, x, dims)
+        x, over = _best_of_runs(plan, job, merged(x, job.axes)), [1]
+    y = backend.best(job.largest, x, over, keep=True)
+    if plan.restores_nan and "float" in style.work:
+        y = y - 0 / (backend.total(x * x, over, keepdims=True) + 1)
+    y = backend.reshape(y, shape) if plan.parts else y
     if mask is not None:
         unmasked = backend.best(True, cast(mask, style.counter), dims, keep=True)
         y = select(style, unmasked > 0, y)
@@ -48,10 +50,10 @@ def winners(plan: Plan, job: Windows, x: Tensor, mask: Tensor = None) -> Tensor:
     x = cast(x, style.work) if mask is None else filled(style, job, x, mask)[0]
     if not plan.parts:
         dims = [axis.dim for axis in job.axes]
-        return _search(plan, dims, x, _best(plan, job, x, dims), mask)
+        return _search(plan, dims, x, backend.best(job.largest, x, dims, True), mask)
     line = merged(x, job.axes)
     runs = _best_of_runs(plan, job, line)
-    best = _best(plan, job, runs, [1])
+    best = backend.best(job.largest, runs, [1], True)
     start = _search(plan, [1], runs, best) * plan.run
     last = backend.constant(shape_of(line)[1] - 1, "int32", x)
     cells = ops.minimum(start + along(counting(plan.run), 1, line, "int32"), last)
@@ -87,13 +89,6 @@ def _best_of_runs(plan: Plan, job: Windows, line: Tensor) -> Tensor:
     return stored(plan.style, unrolled.extreme(plan.parts[0], runs, line))
 
 
-def _best(plan: Plan, job: Windows, x: Tensor, dims: list[int]) -> Tensor:
-    y = backend.best(job.largest, x, dims, keep=True)
-    if plan.restores_nan and "float" in plan.style.work:
-        y = y - 0 / (backend.total(x * x, dims, keepdims=True) + 1)
-    return y
-
-
 def _numbers(plan: Plan, sizes: dict[int, Size], x: Tensor) -> Tensor:
     """Each cell's number, along the axes of those sizes."""
     number: Tensor = 0
@@ -106,13 +101,16 @@ def _numbers(plan: Plan, sizes: dict[int, Size], x: Tensor) -> Tensor:
 def _search(
     plan: Plan, dims: list[int], x: Tensor, best: Tensor, mask: Tensor = None
 ) -> Tensor:
-    """The number of the first unmasked cell that is `best`, or of the last NaN."""
+    """The number of the first unmasked cell that is `best`, or of the last NaN.
+
+    A NaN scores its number, a best cell less than zero, and any other least of all.
+    """
     style, sizes = plan.style, {dim: shape_of(x)[dim] for dim in dims}
     cells = backend.constant(math.prod(list(sizes.values())), style.counter, x)
     number = _numbers(plan, sizes, x)
-    score = select(style, x == best, cells - number)
-    score = backend.where(x != x, number + cells + 1, score)
-    score = score if mask is None else select(style, mask, score)
+    score = backend.where(x == best, -1 - number, -1 - cells)
+    score = backend.where(x != x, number, score)
+    score = score if mask is None else backend.where(mask, score, -1 - cells)
     top = backend.best(True, score, dims, keep=True)
-    number = backend.where(top > cells, top - cells, cells + 1 - top)
-    return cast(select(style, top > 0, number) - 1, "int32")
+    number = backend.where(top < 0, -1 - top, top)
+    return cast(select(style, number < cells, number + 1) - 1, "int32")

@@ -6,6 +6,11 @@ import pytest
 from keras import ops
 
 import keras_pooling as kp
+from keras_pooling import plan
+from keras_pooling.geometry import Axis
+from keras_pooling.jobs import Windows
+from keras_pooling.passes import whole
+from keras_pooling.routes import Target
 from tests import reference
 from tests.helpers import (
     BACKEND,
@@ -314,3 +319,13 @@ def test_default_output_size(settings, length):
 def test_like_comes_before_output_size():
     y = kp.NNUpsample(output_size=4)(single([1, 2]), like=np.zeros((3, 5, 7)))
     assert plain(y) == [1, 1, 2, 2, 2]
+
+
+def test_a_global_search_needs_no_larger_number_than_its_cells():
+    """As int32 does for 2**30 cells, int8 holds one less than twice 64."""
+    x = np.zeros((1, 64, 1), "float32")
+    x[0, -1] = np.nan
+    job = Windows((Axis.identity(1, 64),), 1, "float32")
+    *_, direct = [p for p in plan.whole_winners(job, Target()) if not p.parts]
+    narrow = direct._replace(style=direct.style._replace(counter="int8"))
+    assert_same(whole.winners(narrow, job, tensor(x)), single([63], "int32"))
