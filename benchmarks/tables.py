@@ -64,7 +64,7 @@ def grid(names: list[str], rng: np.random.Generator) -> Rows:
 def eager(names: list[str], rng: np.random.Generator) -> Rows:
     yield "Layer", "One 32×32 image, ms", "Ratio", "50 new sizes, ms each", "Ratio"
     sizes = zip(*[rng.permutation(np.arange(64, 320))[:50] for _ in "hw"], strict=True)
-    images = [draw((1, height, width, 3)) for height, width in sizes]
+    shapes = [(1, height, width, 3) for height, width in sizes]
     for name in names:
         job, x, _ = prepare(name, (1, 32, 32, 3), False, "float32")
         peer = next(iter(job.peers.values()))
@@ -76,6 +76,7 @@ def eager(names: list[str], rng: np.random.Generator) -> Rows:
             peer = jobs.Apply(lambda x, f=peer.function: f(x.movedim(-1, 1)))
         pair = job.ours, peer
         own, theirs = medians([bind(f, x, None, "eager") for f in pair], 0.3)
+        images = [draw(jobs.fitted(name, shape)) for shape in shapes]
         each = [[seconds(bind(f, x, None, "eager")) for f in pair] for x in images]
         new, others = np.mean(each, axis=0) * 1000
         small = f"{own:.2f}", f"{theirs / own:.2f}×"

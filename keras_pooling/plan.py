@@ -58,6 +58,13 @@ def fits_table(*sizes: Size) -> bool:
     return known(*sizes) and max(sizes) <= 2**18
 
 
+def rows_first(inner: Size) -> tuple[int, ...]:
+    """How to turn (outer, axis, inner) for a sparse product, if its rows are short."""
+    if not known(inner) or inner >= 2**8:
+        return ()
+    return (1, 2, 0) if inner < FEW_CHANNELS else (1, 0, 2)
+
+
 def graph_compiles(shape: Sequence[int | None], training: bool) -> bool:
     """Whether a TensorFlow graph should ask for XLA for one pass on a CPU.
 
@@ -94,6 +101,11 @@ def eager_compiles(calls: int, values: int, compiled: int, pieces: int) -> bool:
     """
     repays = calls > 2 and calls * (values + 2**19) > 2**25
     return compiled < MAX_COMPILED and (repays or (pieces > 1 and values > 2**21))
+
+
+def eager_sparse(values: int) -> bool:
+    """Whether a sparse product saves more than the Python that builds its matrix."""
+    return values >= 2**19
 
 
 def joins_forward_pass(planner: Planner, cpu: Target) -> bool:
@@ -465,11 +477,21 @@ def _tables(
     most = 16 if moves else 9 if _many_channels(job) else 1
     cheap = math.prod(terms) <= most
     unrolls = max(terms) <= MAX_TERMS
+    sparse = Route.SPARSE in target.kernels and isinstance(job, Filters | Resizing)
+    sparse = sparse and "float" in job.dtype and apart.pieces == 1
+    rows = (len(terms) > 1 or _many_channels(job)) and not _is_small(job)
     return [
+        (apart._replace(route=Route.SPARSE), sparse, rows and max(terms) > 1),
         (apart._replace(groups=(tuple(order),)), unrolls and target.fuses, cheap),
         (apart, unrolls, True),
         (apart._replace(route=Route.STACKED), True, True),
     ]
+
+
+def _wants_any_filter(job: Filters | Resizing, target: Target) -> bool:
+    """TensorFlow's kernel for that goes cell by cell, unlike a sparse product."""
+    quick = _many_channels(job, 2 * MANY_CHANNELS) or _is_small(job)
+    return quick or Route.SPARSE not in target.kernels
 
 
 def longest_block(axis: Axis) -> int:
@@ -542,7 +564,11 @@ def filters(job: Filters, target: Target) -> Plans:
             linear,
             quick or target.exported,
         ),
-        (_kernel(Route.RESIZE, job, target, smaller), resizes, True),
+        (
+            _kernel(Route.RESIZE, job, target, smaller),
+            resizes,
+            _wants_any_filter(job, target),
+        ),
     ]
     grows = (max(scales) > 1) != job.transposed
     if job.transposed:
@@ -685,7 +711,8 @@ def _resize_kernels(job: Resizing, target: Target) -> list[_Option]:
     else:
         cubic = cubic and (job.cubic_a, job.boundary) == (-0.75, "edge")
         cubic = cubic and job.align != "origin" and not widens
-    routes = (Route.LINEAR, linear), (Route.RESIZE, named), (Route.CUBIC, cubic)
+    routes = [(Route.LINEAR, linear, True), (Route.CUBIC, cubic, True)]
+    routes += [(Route.RESIZE, named, _wants_any_filter(job, target))]
     plan = _kernel(Route.LINEAR, job, target)
     plan = plan._replace(relays=_slow_last(job, target))
     # On float64, PyTorch rounds only the positions that are very near a cell.
@@ -694,8 +721,8 @@ def _resize_kernels(job: Resizing, target: Target) -> list[_Option]:
         plan, fits = plan._replace(style=plan.style._replace(work="float64")), True
     legal = sized and fits and _resizable(job)
     return [
-        (plan._replace(route=r, longest=longest), ok and legal, True)
-        for r, ok in routes
+        (plan._replace(route=route, longest=longest), ok and legal, wanted)
+        for route, ok, wanted in routes
     ]
 
 
@@ -732,9 +759,10 @@ def resize(job: Resizing, target: Target) -> Plans:
     if job.transposed:
         # A table is transposed in advance, and must not be much longer than it is.
         sizes = [n for axis in job.axes for n in (axis.length, axis.outputs)]
-        scatter = tables[1][0]._replace(route=Route.SCATTER)
+        sparse, *gathers = tables
+        scatter = sparse[0]._replace(route=Route.SCATTER)
         ahead = fits_table(*sizes) and style.pieces == 1
-        tables = [*tables * ahead, (scatter, True, True)]
+        tables = [sparse, *gathers * ahead, (scatter, True, True)]
     # TensorFlow's nearest cells are right at most sizes. A probe finds out which.
     tried = _kernel(Route.RESIZE, job, target, "probe")
     legal = (job.kernel, job.dtype, len(job.axes)) == ("nearest", "float32", 2)

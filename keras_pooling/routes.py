@@ -28,6 +28,7 @@ class Route(enum.Enum):
     CUBIC = "PyTorch's bicubic resizing"
     RESIZE = "resizing by any named kernel"
     DEPTHWISE = "one depthwise convolution"
+    SPARSE = "a product with a sparse matrix: one pass for a table of any width"
     MIRROR = "reflecting a tensor outwards, by less than its size"
 
 

@@ -294,6 +294,12 @@ class Backend:
         """`convolve` in one pass. A `padded` input holds all that the filters read."""
         raise NotImplementedError
 
+    def sparse_product(
+        self, x: Tensor, places: Tensor, weights: Tensor, length: Size, transposed: bool
+    ) -> Tensor:
+        """A table over `length` cells, or its transpose, along the middle of 3 axes."""
+        raise NotImplementedError
+
     def mirror(self, x: Tensor, lines: Sequence[Line]) -> Tensor:
         """`x` reflected outwards as far as the filters read."""
         raise NotImplementedError

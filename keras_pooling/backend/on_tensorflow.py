@@ -329,6 +329,27 @@ class TensorFlow(Backend):
 
         return _as_image(resize, job.axes, x)
 
+    def sparse_product(
+        self, x: Tensor, places: Tensor, weights: Tensor, length: Size, transposed: bool
+    ) -> Tensor:
+        outer, cells, inner = self.shape(x)
+        places, weights = tf.transpose(places), tf.transpose(weights)
+        kept, outputs = tf.where(weights != 0), self.shape(places)[0]
+        pairs = tf.stack([kept[:, 0], tf.cast(tf.gather_nd(places, kept), "int64")], 1)
+        # One copy of the matrix for each of `outer`, along a diagonal.
+        size = tf.cast([outputs, length], "int64")
+        pairs += tf.range(outer, dtype="int64")[:, None, None] * size
+        matrix = tf.raw_ops.SparseTensorToCSRSparseMatrix(
+            indices=tf.reshape(pairs, (-1, 2)),
+            values=tf.tile(tf.gather_nd(weights, kept), [outer]),
+            dense_shape=size * tf.cast(outer, "int64"),
+        )
+        if transposed:  # The product's own flag is three times slower.
+            matrix = tf.raw_ops.SparseMatrixTranspose(input=matrix, type=x.dtype)
+        rows = tf.reshape(x, (outer * cells, inner))
+        y = tf.raw_ops.SparseMatrixMatMul(a=matrix, b=rows)
+        return tf.reshape(y, (outer, length if transposed else outputs, inner))
+
     def depthwise(self, x: Tensor, lines: Sequence[Line], padded: bool) -> Tensor:
         pads = [(0, 0)] * x.shape.rank
         for line in lines:

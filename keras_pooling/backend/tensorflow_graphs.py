@@ -24,11 +24,12 @@ from keras_pooling.jobs import Job, with_axes
 from keras_pooling.routes import Plan, Planner, Plans, Route, Target
 
 _KERNELS = Route.POOL, Route.LINEAR, Route.DEPTHWISE
-CPU = Target(
+SMALL_EAGER = Target(
     (*_KERNELS, Route.POOL_GRADIENT, Route.RESIZE),
     finite_only=True,
     onednn=IsMklEnabled(),  # By default, on CPUs with AVX-512.
 )
+CPU = SMALL_EAGER._replace(kernels=(*SMALL_EAGER.kernels, Route.SPARSE))
 DEVICE = Target((Route.DEPTHWISE,), cpu=False)
 EXPORT = Target((*_KERNELS, Route.SHUFFLE), exported=True)
 XLA_PASS = Target(fuses=True)  # One pass, compiled alone for a CPU.
@@ -71,7 +72,8 @@ def _needs_versions() -> bool:
 
 def target(x: Tensor, training: bool) -> Target:
     if tf.executing_eagerly():
-        return CPU if "CPU" in x.device else DEVICE
+        cpu = CPU if planning.eager_sparse(math.prod(x.shape)) else SMALL_EAGER
+        return cpu if "CPU" in x.device else DEVICE
     if under_xla():
         return XLA_DEVICE if _accelerators() else XLA_CPU
     if _accelerators() and not _needs_versions():

@@ -27,7 +27,7 @@ from keras_pooling.routes import Plan, Route
 
 
 def filters(plan: Plan, job: Filters, x: Tensor) -> Tensor:
-    if plan.route in (Route.TABLE, Route.STACKED):
+    if plan.route in (Route.TABLE, Route.STACKED, Route.SPARSE):
         make = _transposed_table if job.transposed else _table
         return tables.apply(plan, [make(line, job.boundary, x) for line in job.axes], x)
     kernel = functools.partial(_convolve, plan, job)

@@ -42,7 +42,7 @@ def resize(plan: Plan, job: Resizing, x: Tensor) -> Tensor:
         kernel = functools.partial(backend.resize, plan.route, job)
         return cast(by_kernel(plan, job, kernel, cast(x, plan.style.work)), job.dtype)
     if plan.route is not Route.SCATTER and plan.pieces == 1:
-        return tables.apply(plan, backend.table(_tables, x, plan.style, job), x)
+        return tables.apply(plan, backend.table(_tables, x, plan, job), x)
     x = cast(x, plan.style.work)
     for axis in [job.axes[i] for group in plan.groups for i in group]:
         if not axis.keeps(job.align):
@@ -126,9 +126,11 @@ def _table(style: Style, job: Resizing, axis: Stretch, outputs: Tensor = None) -
     return Table(axis.dim, places, kept(inside / xp.where(total == 0, 1, total)))
 
 
-def _tables(_: Tensor, style: Style, job: Resizing) -> list[Table | None]:
+def _tables(_: Tensor, plan: Plan, job: Resizing) -> list[Table | None]:
     def table(axis: Stretch) -> Table:
-        found = _table(style, job, axis)
+        found = _table(plan.style, job, axis)
+        if job.transposed and plan.route is Route.SPARSE:
+            return found._replace(onto=axis.length)
         return tables.transposed(found, axis.length) if job.transposed else found
 
     return [None if axis.keeps(job.align) else table(axis) for axis in job.axes]
@@ -164,7 +166,7 @@ def _scattered(plan: Plan, job: Resizing, axis: Stretch, g: Tensor) -> Tensor:
 
     def add(i: Size, y: Tensor) -> Tensor:
         read = ops.minimum(outputs(i), axis.outputs - 1)
-        _, places, weights = _table(plan.style, job, axis, read)
+        _, places, weights, _ = _table(plan.style, job, axis, read)
         real = cast(read == outputs(i), plan.style.work)[None]  # The last is short.
         weights = real if weights is None else weights * real
         rows = tables.weighted(plan.style, backend.take(g, read, 0), weights, spread)

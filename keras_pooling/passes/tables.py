@@ -4,15 +4,27 @@ The transpose of such a map is another one, so both run as the same pass.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from keras import ops
 
 from keras_pooling.backend import backend
-from keras_pooling.hints import Tensor
-from keras_pooling.passes.tensors import across, along, cast, dtype_of, select, stored
+from keras_pooling.hints import Size, Tensor
+from keras_pooling.passes.tensors import (
+    across,
+    along,
+    cast,
+    dtype_of,
+    select,
+    shape_of,
+    stored,
+    with_sizes,
+)
+from keras_pooling.plan import rows_first
 from keras_pooling.routes import Plan, Route, Style
 
 
@@ -25,11 +37,12 @@ class Table(NamedTuple):
     dim: int
     places: Tensor
     weights: Tensor = None
+    onto: Size = None  # For a sparse product: apply the transpose, to give this length.
 
 
 def apply(plan: Plan, tables: Sequence[Table | None], x: Tensor) -> Tensor:
     """Applies one table for each axis. None leaves an axis as it is."""
-    run = _stacked if plan.route is Route.STACKED else _unrolled
+    run = {Route.STACKED: _stacked, Route.SPARSE: _sparse}.get(plan.route, _unrolled)
     dtype = dtype_of(x)
     for number, group in enumerate(plan.groups):
         x = cast(stored(plan.style, x) if number else x, plan.style.work)
@@ -67,8 +80,8 @@ def _compact(table: Table) -> Table:
     if terms == len(table.weights):
         return table
     order = np.argsort(table.weights == 0, axis=0, kind="stable")[:terms]
-    places, weights = (np.take_along_axis(a, order, 0) for a in table[1:])
-    return Table(table.dim, places, weights)
+    places, weights = (np.take_along_axis(a, order, 0) for a in table[1:3])
+    return table._replace(places=places, weights=weights)
 
 
 def _read(style: Style, x: Tensor, places: Tensor, dim: int) -> Tensor:
@@ -103,6 +116,29 @@ def _stacked(style: Style, table: Table, x: Tensor) -> Tensor:
         return backend.total(terms, 1)
 
     return across(x, table.dim, table.places, total)
+
+
+def _sparse(style: Style, table: Table, x: Tensor) -> Tensor:
+    """The product moves whole rows, so an axis that few values follow goes in front."""
+    shape, dim, places = shape_of(x), table.dim, table.places
+    outer, inner = math.prod(shape[:dim]), math.prod(shape[dim + 1 :])
+    weights = ops.ones_like(places) if table.weights is None else table.weights
+    product = functools.partial(
+        backend.sparse_product,
+        places=backend.constant(places, "int32", x),
+        weights=backend.constant(weights, style.work, x),
+        length=shape[dim] if table.onto is None else table.onto,
+        transposed=table.onto is not None,
+    )
+    x = backend.reshape(x, (outer, shape[dim], inner))
+    if order := rows_first(inner):
+        _, *rest = shape_of(x := backend.transpose(x, order))
+        y = product(backend.reshape(x, (1, shape[dim], outer * inner)))
+        y = backend.reshape(y, (shape_of(y)[1], *rest))
+        y = backend.transpose(y, [order.index(i) for i in range(3)])
+    else:
+        y = product(x)
+    return backend.reshape(y, with_sizes(shape, dim, [shape_of(y)[1]]))
 
 
 def weighted(
