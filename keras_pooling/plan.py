@@ -138,9 +138,9 @@ def _slow_last(job: Job, target: Target) -> bool:
     )
 
 
-def _slow_first(job: Job, target: Target, channels: range) -> bool:
-    """Each of those for channels first is slow on other counts of `channels`."""
-    slow = job.axes[0].dim == 2 and (job.channels or 0) in channels
+def _slow_first(job: Job, target: Target, least: int) -> bool:
+    """Those for channels first lose to the others from that many channels on."""
+    slow = job.axes[0].dim == 2 and (job.channels or 0) >= least
     return slow and _repays_copies(job, target)
 
 
@@ -246,7 +246,9 @@ def _is_small(job: Job) -> bool:
 def _with_indices(job: Windows, target: Target) -> _Option:
     legal = Route.POOL_WITH_INDICES in target.kernels and "float" in job.dtype
     legal = legal and all(known(a.before) and a.before <= a.size // 2 for a in job.axes)
-    relays = _slow_last(job, target) and job.overlap > 1
+    relays = _slow_first(job, target, 4) or (
+        _slow_last(job, target) and job.overlap > 1
+    )
     plan = Plan(Route.POOL_WITH_INDICES, _style(job, target), relays=relays)
     return plan, legal, job.overlap <= 64
 
@@ -590,7 +592,8 @@ def filters(job: Filters, target: Target) -> Plans:
         )
     )
     plan = Plan(Route.DEPTHWISE, style, mirror=Route.MIRROR if mirrors else Route.TABLE)
-    plan = plan._replace(relays=_slow_first(job, target, range(2, FEW_CHANNELS)))
+    few = (job.channels or 0) < FEW_CHANNELS  # On more, a convolution does well enough.
+    plan = plan._replace(relays=few and _slow_first(job, target, 2))
     convolve = plan._replace(route=Route.CONVOLVE, automatic=True)
     if not target.autograd:  # Exporters get this graph too.
         convolve = convolve._replace(style=style._replace(pieces=1))
@@ -624,7 +627,7 @@ def sums(job: Sums, target: Target) -> Plans:
     dilated = any(axis.dilation > 1 for axis in axes)
     apart = dilated or (_is_dense(windows) and not target.exported)
     groups = tuple([(i,) for i in each]) if apart else (each,)
-    relays = overlap > 2 and _slow_first(job, target, range(FEW_CHANNELS, 2**31))
+    relays = (len(axes) < 3 or overlap > 2) and _slow_first(job, target, FEW_CHANNELS)
     pool = Plan(Route.POOL, style, automatic=automatic, groups=groups, relays=relays)
     pads = windows.padding != "other"
     if target.autograd:  # PyTorch pads both ends alike, by at most half a window.
@@ -686,6 +689,10 @@ def seldom_falls_back(job: Job) -> bool:
     return not isinstance(job, Resizing) or all(axis.static for axis in job.axes)
 
 
+def _resizes_relaid(job: Resizing, target: Target) -> bool:
+    return _slow_last(job, target) or _slow_first(job, target, MANY_CHANNELS)
+
+
 def _resize_kernels(job: Resizing, target: Target) -> list[_Option]:
     axes, slopes = job.axes, [axis.slope(job.align) for axis in job.axes if axis.static]
     static = len(slopes) == len(axes)
@@ -714,7 +721,7 @@ def _resize_kernels(job: Resizing, target: Target) -> list[_Option]:
     routes = [(Route.LINEAR, linear, True), (Route.CUBIC, cubic, True)]
     routes += [(Route.RESIZE, named, _wants_any_filter(job, target))]
     plan = _kernel(Route.LINEAR, job, target)
-    plan = plan._replace(relays=_slow_last(job, target))
+    plan = plan._replace(relays=_resizes_relaid(job, target))
     # On float64, PyTorch rounds only the positions that are very near a cell.
     doubles = target.eager and target.cpu and all(a.length <= 2**10 for a in axes)
     if doubles and not fits:
@@ -736,7 +743,7 @@ def _nearest_kernel(job: Resizing, target: Target) -> _Option:
         # At these two sizes it ignores the scale.
         plain = axis.outputs in (axis.length, 2 * axis.length)
         legal = legal and (not plain or a * axis.outputs == d * axis.length)
-    plan = Plan(Route.NEAREST, _style(job, target), relays=_slow_last(job, target))
+    plan = Plan(Route.NEAREST, _style(job, target), relays=_resizes_relaid(job, target))
     return plan, legal, True
 
 

@@ -1,7 +1,5 @@
 """PyTorch's own transformations, and what would stall a GPU."""
 
-from functools import partial
-
 import keras
 import numpy as np
 import pytest
@@ -110,6 +108,13 @@ def test_a_forward_pass_reads_no_value_and_sends_no_table_twice(monkeypatch):
         ("resize", (13,), (2, 9, 8, 3), "channels_last"),
         ("resize", (13, "nearest"), (2, 9, 3), "channels_last"),
         ("average_pool", (3, 1, "same"), (2, 8, 9, 8), "channels_first"),
+        ("max_pool", (3, 2, "same"), (2, 5, 9, 8), "channels_first"),
+        ("min_pool", (2,), (2, 4, 9), "channels_first"),
+        ("max_unpool", (3, 2), (2, 4, 9, 8), "channels_first"),
+        ("max_pool", (2,), (1, 4, 2, 3, 2), "channels_first"),
+        ("max_pool", (2,), (0, 4, 4, 4), "channels_first"),
+        ("resize", (13,), (2, 16, 9, 8), "channels_first"),
+        ("resize", (5, "nearest"), (2, 16, 9), "channels_first"),
         ("decimate", (), (2, 3, 9, 8), "channels_first"),
         ("blur_pool", (), (2, 2, 5, 4, 3), "channels_first"),
     ],
@@ -117,15 +122,21 @@ def test_a_forward_pass_reads_no_value_and_sends_no_table_twice(monkeypatch):
 def test_large_inputs_take_other_ways_to_the_same_result(
     name, arguments, shape, layout, monkeypatch
 ):
-    function = partial(getattr(kp.ops, name), data_format=layout)
-    x = tensor(noise(*shape))
+    func, x = needs("torch").func, tensor(noise(*shape))
+
+    def function(x):
+        if name != "max_unpool":
+            return getattr(kp.ops, name)(x, *arguments, data_format=layout)
+        found = kp.ops.max_pool(x, *arguments, return_indices=True, data_format=layout)
+        return kp.ops.max_unpool(*found, *arguments, like=x, data_format=layout)
 
     def results():
         for planner in PLANNERS:
             getattr(plan, planner).cache_clear()
-        y = function(x, *arguments)
+        y, slope = function(x), func.grad(lambda x: (function(x) ** 2).sum())
         assert y.is_contiguous() or layout == "channels_last"
-        return array([y, gradient(lambda x: function(x, *arguments) ** 2, x)])
+        each = func.vmap(slope)(keras.ops.stack([x, -x]))
+        return array([y, each, *func.jvp(slope, (x,), (x.flip(-1),))])
 
     with monkeypatch.context() as patch:
         patch.setattr(plan, "SMALL", 0)
