@@ -32,6 +32,8 @@ MANY_CHANNELS = 16
 FEW_CHANNELS = 8
 # Below this many values in a row, PyTorch's `gather` beats its `index_select`.
 SHORT_RUN = 32
+# From this many values in a row, a sparse product needs no transposition.
+LONG_ROW = 2**8
 # The most terms in one unrolled pass. Compile time grows with them.
 MAX_TERMS = 27
 # How many times longer each stage makes a large window.
@@ -56,13 +58,6 @@ _cached = functools.lru_cache(maxsize=1024)
 def fits_table(*sizes: Size) -> bool:
     """Whether to work out positions in advance. Longer tables would bloat a graph."""
     return known(*sizes) and max(sizes) <= 2**18
-
-
-def rows_first(inner: Size) -> tuple[int, ...]:
-    """How to turn (outer, axis, inner) for a sparse product, if its rows are short."""
-    if not known(inner) or inner >= 2**8:
-        return ()
-    return (1, 2, 0) if inner < FEW_CHANNELS else (1, 0, 2)
 
 
 def graph_compiles(shape: Sequence[int | None], training: bool) -> bool:

@@ -295,9 +295,12 @@ class Backend:
         raise NotImplementedError
 
     def sparse_product(
-        self, x: Tensor, places: Tensor, weights: Tensor, length: Size, transposed: bool
+        self, x: Tensor, places: Tensor, weights: Tensor, onto: Size
     ) -> Tensor:
-        """A table over `length` cells, or its transpose, along the middle of 3 axes."""
+        """The fields of a `Table`, along the second of three axes.
+
+        The result holds the right values in the right order, in any shape.
+        """
         raise NotImplementedError
 
     def mirror(self, x: Tensor, lines: Sequence[Line]) -> Tensor:

@@ -101,6 +101,11 @@ class TensorFlow(Backend):
         with record.stop_recording():
             return self.in_line(step, *tensors)
 
+    def apply(self, linear: Linear, x: Tensor) -> Tensor:
+        if tf.executing_eagerly() and not _training():  # So even a kernel is compiled.
+            return self.run(linear.step, x, *linear.fixed)
+        return super().apply(linear, x)
+
     def with_derivative(
         self, step: Step, derivative: Callable[..., Linear], x: Tensor, *fixed: Tensor
     ) -> Tensor:
@@ -330,25 +335,28 @@ class TensorFlow(Backend):
         return _as_image(resize, job.axes, x)
 
     def sparse_product(
-        self, x: Tensor, places: Tensor, weights: Tensor, length: Size, transposed: bool
+        self, x: Tensor, places: Tensor, weights: Tensor, onto: Size
     ) -> Tensor:
         outer, cells, inner = self.shape(x)
         places, weights = tf.transpose(places), tf.transpose(weights)
         kept, outputs = tf.where(weights != 0), self.shape(places)[0]
         pairs = tf.stack([kept[:, 0], tf.cast(tf.gather_nd(places, kept), "int64")], 1)
         # One copy of the matrix for each of `outer`, along a diagonal.
-        size = tf.cast([outputs, length], "int64")
+        size = tf.cast([outputs, cells if onto is None else onto], "int64")
         pairs += tf.range(outer, dtype="int64")[:, None, None] * size
         matrix = tf.raw_ops.SparseTensorToCSRSparseMatrix(
             indices=tf.reshape(pairs, (-1, 2)),
             values=tf.tile(tf.gather_nd(weights, kept), [outer]),
             dense_shape=size * tf.cast(outer, "int64"),
         )
-        if transposed:  # The product's own flag is three times slower.
+        if onto is not None:  # The product's own flag is three times slower.
             matrix = tf.raw_ops.SparseMatrixTranspose(input=matrix, type=x.dtype)
         rows = tf.reshape(x, (outer * cells, inner))
-        y = tf.raw_ops.SparseMatrixMatMul(a=matrix, b=rows)
-        return tf.reshape(y, (outer, length if transposed else outputs, inner))
+        return tf.cond(  # The kernel crashes on rows without values.
+            tf.size(x, tf.int64) > 0,
+            lambda: tf.raw_ops.SparseMatrixMatMul(a=matrix, b=rows),
+            lambda: rows,
+        )
 
     def depthwise(self, x: Tensor, lines: Sequence[Line], padded: bool) -> Tensor:
         pads = [(0, 0)] * x.shape.rank

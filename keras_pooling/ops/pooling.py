@@ -113,24 +113,25 @@ def _pool(job: Windows, x: Tensor, return_indices: bool) -> tuple[Tensor, Tensor
 def _masked_pool(
     job: Windows, x: Tensor, mask: Tensor, return_indices: bool
 ) -> tuple[Tensor, Tensor]:
-    def picking(x: Tensor, mask: Tensor) -> Linear:
-        return placing(job, find_indices(job, x, mask)).transposed
-
     chosen = backend.plan(plan.masked_extreme, job, x)
-    zero = backend.constant(0, job.dtype, x)
     if chosen.route is Route.POOL_WITH_INDICES:  # Only a masked cell is infinite.
         x, worst = masks.filled(chosen.style, job, x, mask)
         values, indices = _pool(job._replace(dtype=dtype_of(x)), x, return_indices)
+        zero = backend.constant(0, job.dtype, x)
         return backend.where(values == worst, zero, cast(values, job.dtype)), indices
+
+    def picking(x: Tensor, mask: Tensor, kept: Tensor) -> Linear:
+        pick = step_of(masks.pick, plan.pick, job)
+        place = step_of(masks.place, plan.place, job)
+        return Linear(pick, place, (find_indices(job, x, mask), kept))
+
+    kept = _any_unmasked(job, mask)
     if chosen.route is Route.BY_INDICES:
-        linear = picking(x, mask)
-        values, (indices,) = backend.apply(linear, x), linear.fixed
-    else:
-        step = step_of(masks.extreme, plan.masked_extreme, job)
-        values = backend.with_derivative(step, picking, x, mask)
-        indices = find_indices(job, x, mask) if return_indices else None
-    # No gradient may reach the first cell of a wholly masked window.
-    return backend.where(_any_unmasked(job, mask), values, zero), indices
+        linear = picking(x, mask, kept)
+        return backend.apply(linear, x), linear.fixed[0]
+    step = step_of(masks.extreme, plan.masked_extreme, job)
+    values = backend.with_derivative(step, picking, x, mask, kept)
+    return values, find_indices(job, x, mask) if return_indices else None
 
 
 def find_indices(job: Windows, x: Tensor, mask: Tensor = None) -> Tensor:

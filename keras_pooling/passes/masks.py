@@ -30,20 +30,30 @@ def filled(
     return select(style, mask, x, worst), worst
 
 
-def extreme(plan: Plan, job: Windows, x: Tensor, mask: Tensor) -> Tensor:
-    """Each window's best unmasked cell. If it has none, any value."""
+def extreme(plan: Plan, job: Windows, x: Tensor, mask: Tensor, kept: Tensor) -> Tensor:
+    """Each window's best unmasked cell, or zero unless the window is `kept`."""
     x, wide = filled(plan.style, job, x, mask)[0], job._replace(dtype=plan.style.work)
-    return cast(pooling.extreme(plan.parts[0], wide, x), job.dtype)
+    y = pooling.extreme(plan.parts[0], wide, x)
+    return cast(select(plan.style, kept, y), job.dtype)
+
+
+def pick(plan: Plan, job: Windows, x: Tensor, indices: Tensor, kept: Tensor) -> Tensor:
+    return select(plan.style, kept, pooling.pick(plan, job, x, indices))
+
+
+def place(plan: Plan, job: Windows, y: Tensor, indices: Tensor, kept: Tensor) -> Tensor:
+    """No gradient may reach the first cell of a wholly masked window."""
+    return pooling.place(plan, job, select(plan.style, kept, y), indices)
 
 
 def winners(plan: Plan, job: Windows, x: Tensor, mask: Tensor) -> Tensor:
     """The number of each window's first best unmasked cell, if it has one."""
-    style, (find, pick, first) = plan.style, plan.parts
+    style, (find, read, first) = plan.style, plan.parts
     x, wide = filled(style, job, x, mask)[0], job._replace(dtype=style.work)
     found = stored(style, pooling.winners(find, wide, x))
     # Where the unmasked cells are as bad as can be, a masked one may have won the tie.
     flags = ops.broadcast_to(cast(mask, style.work), shape_of(x))
-    tied = pooling.pick(pick, wide, flags, found) == 0
+    tied = pooling.pick(read, wide, flags, found) == 0
     on_mask = job.on_mask(first.style.work)
     unmasked = stored(style, pooling.winners(first, on_mask, cast(mask, on_mask.dtype)))
     numbers = (cast(indices, style.counter) for indices in (unmasked, found))

@@ -19,13 +19,15 @@ from keras_pooling.passes.tensors import (
     along,
     cast,
     dtype_of,
+    least,
     select,
     shape_of,
     stored,
     with_sizes,
 )
-from keras_pooling.plan import rows_first
+from keras_pooling.plan import FEW_CHANNELS, LONG_ROW
 from keras_pooling.routes import Plan, Route, Style
+from keras_pooling.shapes import known
 
 
 class Table(NamedTuple):
@@ -119,26 +121,24 @@ def _stacked(style: Style, table: Table, x: Tensor) -> Tensor:
 
 
 def _sparse(style: Style, table: Table, x: Tensor) -> Tensor:
-    """The product moves whole rows, so an axis that few values follow goes in front."""
-    shape, dim, places = shape_of(x), table.dim, table.places
+    shape, (dim, places, weights, onto) = shape_of(x), table
     outer, inner = math.prod(shape[:dim]), math.prod(shape[dim + 1 :])
-    weights = ops.ones_like(places) if table.weights is None else table.weights
-    product = functools.partial(
-        backend.sparse_product,
-        places=backend.constant(places, "int32", x),
-        weights=backend.constant(weights, style.work, x),
-        length=shape[dim] if table.onto is None else table.onto,
-        transposed=table.onto is not None,
+    # The product moves whole rows. Short ones are joined with those of all of `outer`.
+    long = least(inner // LONG_ROW, 1)
+    apart, joined = 1 + (outer - 1) * long, outer + (1 - outer) * long
+    order = (0, 2, 3, 1) if known(inner) and inner < FEW_CHANNELS else (0, 2, 1, 3)
+    x = backend.transpose(backend.reshape(x, (apart, joined, shape[dim], inner)), order)
+    weights = ops.ones_like(places) if weights is None else weights
+    y = backend.sparse_product(
+        backend.reshape(x, (apart, shape[dim], joined * inner)),
+        backend.constant(places, "int32", x),
+        backend.constant(weights, style.work, x),
+        onto,
     )
-    x = backend.reshape(x, (outer, shape[dim], inner))
-    if order := rows_first(inner):
-        _, *rest = shape_of(x := backend.transpose(x, order))
-        y = product(backend.reshape(x, (1, shape[dim], outer * inner)))
-        y = backend.reshape(y, (shape_of(y)[1], *rest))
-        y = backend.transpose(y, [order.index(i) for i in range(3)])
-    else:
-        y = product(x)
-    return backend.reshape(y, with_sizes(shape, dim, [shape_of(y)[1]]))
+    size = shape_of(places)[1] if onto is None else onto
+    y = backend.reshape(y, with_sizes(shape_of(x), 1, [size]))
+    y = backend.transpose(y, [order.index(i) for i in range(4)])
+    return backend.reshape(y, with_sizes(shape, dim, [size]))
 
 
 def weighted(

@@ -1,5 +1,7 @@
 """TensorFlow's own tools, and the versions that a graph holds for each device."""
 
+import itertools
+
 import keras
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from tensorflow.python.framework import kernels
 
 import keras_pooling as kp
 from keras_pooling import plan
-from tests import zoo
+from tests import reference, zoo
 from tests.helpers import (
     BACKEND,
     array,
@@ -20,7 +22,9 @@ from tests.helpers import (
     plain,
     run,
     single,
+    small_numbers,
     tensor,
+    with_gradient,
 )
 
 pytestmark = only("tensorflow")
@@ -265,3 +269,37 @@ def test_a_gpu_gets_plain_operations_that_it_has_kernels_for(
             checked.add(operation.type)
     assert {"GatherV2", "Equal", "Maximum"} <= checked
     assert "MaxPool" not in checked
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "float64"])
+@pytest.mark.parametrize("channels", [1, 12, None])
+def test_sparse_products_take_rows_of_any_length(dtype, channels):
+    spec = tf.TensorSpec((None, None, None, channels), dtype)
+
+    @tf.function(input_signature=[spec, spec])
+    def resize(x, g):
+        return with_gradient(lambda x: kp.ops.resize(x, kernel="cubic", like=g))(x, g)
+
+    graph = resize.get_concrete_function().graph.as_graph_def()
+    assert b"SparseMatrixMatMul" in graph.SerializeToString()
+    rng = np.random.default_rng(0)
+    for batch, width in itertools.product((0, 1, 3), (4, 290)):
+        axes = (270, 7), (width, width + 9)
+        matrices = [reference.resize_matrix(n, m, "cubic") for n, m in axes]
+        x, g = (
+            small_numbers(rng, (batch, *size, channels or 2)).astype(dtype)
+            for size in zip(*axes, strict=True)
+        )
+        y, back = resize(x, g)
+        tolerance = 1e-2 if dtype == "float16" else 1e-5
+        assert y.dtype == back.dtype == dtype
+        assert_close(y, reference.apply(matrices, x), tolerance)
+        assert_close(back, reference.apply([m.T for m in matrices], g), tolerance)
+
+
+def test_a_model_resizes_large_images_at_free_sizes():
+    model = keras.Sequential([keras.Input((None, None, 1)), kp.Resize((7, 2))])
+    x = np.zeros((2, 301, 2, 1), "float32")
+    x[:, 22] = np.inf  # The first output lies on cell 21, and weighs the next by zero.
+    x[:, 21] = 5
+    assert_same(model.predict_on_batch(x)[:, :2, 0, 0], np.float32([[5, 0]] * 2))
