@@ -1,6 +1,7 @@
 """TensorFlow's primitives and kernels. `tensorflow_graphs` runs the steps."""
 
 import contextvars
+import functools
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -76,6 +77,25 @@ def _window(axes: Sequence[Axis], padding: str) -> dict[str, object]:
         "strides": [1, 1, *[axis.stride for axis in axes], 1][-4:],
         "padding": "SAME" if padding == "same" else "VALID",
     }
+
+
+def _sparse_product(x: Tensor, places: Tensor, weights: Tensor, onto: Size) -> Tensor:
+    outer, cells, inner = backend.shape(x)
+    places, weights = tf.transpose(places), tf.transpose(weights)
+    kept, outputs = tf.where(weights != 0), backend.shape(places)[0]
+    pairs = tf.stack([kept[:, 0], tf.cast(tf.gather_nd(places, kept), "int64")], 1)
+    # One copy of the matrix for each of `outer`, along a diagonal.
+    size = tf.cast([outputs, cells if onto is None else onto], "int64")
+    pairs += tf.range(outer, dtype="int64")[:, None, None] * size
+    matrix = tf.raw_ops.SparseTensorToCSRSparseMatrix(
+        indices=tf.reshape(pairs, (-1, 2)),
+        values=tf.tile(tf.gather_nd(weights, kept), [outer]),
+        dense_shape=size * tf.cast(outer, "int64"),
+    )
+    if onto is not None:  # The product's own flag is three times slower.
+        matrix = tf.raw_ops.SparseMatrixTranspose(input=matrix, type=x.dtype)
+    rows = tf.reshape(x, (outer * cells, inner))
+    return tf.raw_ops.SparseMatrixMatMul(a=matrix, b=rows)
 
 
 class TensorFlow(Backend):
@@ -337,26 +357,10 @@ class TensorFlow(Backend):
     def sparse_product(
         self, x: Tensor, places: Tensor, weights: Tensor, onto: Size
     ) -> Tensor:
-        outer, cells, inner = self.shape(x)
-        places, weights = tf.transpose(places), tf.transpose(weights)
-        kept, outputs = tf.where(weights != 0), self.shape(places)[0]
-        pairs = tf.stack([kept[:, 0], tf.cast(tf.gather_nd(places, kept), "int64")], 1)
-        # One copy of the matrix for each of `outer`, along a diagonal.
-        size = tf.cast([outputs, cells if onto is None else onto], "int64")
-        pairs += tf.range(outer, dtype="int64")[:, None, None] * size
-        matrix = tf.raw_ops.SparseTensorToCSRSparseMatrix(
-            indices=tf.reshape(pairs, (-1, 2)),
-            values=tf.tile(tf.gather_nd(weights, kept), [outer]),
-            dense_shape=size * tf.cast(outer, "int64"),
-        )
-        if onto is not None:  # The product's own flag is three times slower.
-            matrix = tf.raw_ops.SparseMatrixTranspose(input=matrix, type=x.dtype)
-        rows = tf.reshape(x, (outer * cells, inner))
-        return tf.cond(  # The kernel crashes on rows without values.
-            tf.size(x, tf.int64) > 0,
-            lambda: tf.raw_ops.SparseMatrixMatMul(a=matrix, b=rows),
-            lambda: rows,
-        )
+        # The kernel crashes on rows without values. A saved graph would not load if
+        # the matrix were built outside the branch.
+        product = functools.partial(_sparse_product, x, places, weights, onto)
+        return tf.cond(tf.size(x, tf.int64) > 0, product, lambda: x[:, 0])
 
     def depthwise(self, x: Tensor, lines: Sequence[Line], padded: bool) -> Tensor:
         pads = [(0, 0)] * x.shape.rank

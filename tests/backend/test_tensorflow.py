@@ -297,9 +297,11 @@ def test_sparse_products_take_rows_of_any_length(dtype, channels):
         assert_close(back, reference.apply([m.T for m in matrices], g), tolerance)
 
 
-def test_a_model_resizes_large_images_at_free_sizes():
+def test_a_model_resizes_large_images_at_free_sizes(tmp_path):
     model = keras.Sequential([keras.Input((None, None, 1)), kp.Resize((7, 2))])
     x = np.zeros((2, 301, 2, 1), "float32")
     x[:, 22] = np.inf  # The first output lies on cell 21, and weighs the next by zero.
     x[:, 21] = 5
-    assert_same(model.predict_on_batch(x)[:, :2, 0, 0], np.float32([[5, 0]] * 2))
+    model.export(tmp_path, verbose=False)
+    for y in (model.predict_on_batch(x), tf.saved_model.load(tmp_path).serve(x)):
+        assert_same(y[:, :2, 0, 0], np.float32([[5, 0]] * 2))
