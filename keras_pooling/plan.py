@@ -756,7 +756,7 @@ def resize(job: Resizing, target: Target) -> Plans:
             taps *= max(spacing, 1)
         count = taps / spacing + 1 if job.transposed else taps
         terms.append(MAX_TERMS + 1 if math.isnan(count) else math.ceil(count))
-        grows = grows and not spacing > 1
+        grows = grows and spacing <= 1  # If that is unknown, a wrong guess costs more.
     tables = _tables(job, target, terms, grows != job.transposed)
     if job.transposed:
         # A table is transposed in advance, and must not be much longer than it is.
