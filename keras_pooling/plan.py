@@ -88,14 +88,16 @@ def skips_xla(
     return planner is extreme and _tiles(job) and (training or not job.steady)
 
 
-def eager_compiles(calls: int, values: int, compiled: int, pieces: int) -> bool:
+def eager_compiles(plan: Plan, calls: int, values: int, compiled: int) -> bool:
     """Whether eager TensorFlow should now compile a pass for one shape.
 
     It waits until the calls so far have cost about what compiling will. One call on a
-    long signal does.
+    long signal does. XLA's convolution never would.
     """
+    if plan.route is Route.CONVOLVE or compiled >= MAX_COMPILED:
+        return False
     repays = calls > 2 and calls * (values + 2**19) > 2**25
-    return compiled < MAX_COMPILED and (repays or (pieces > 1 and values > 2**21))
+    return repays or (plan.pieces > 1 and values > 2**21)
 
 
 def eager_sparse(values: int) -> bool:
@@ -241,9 +243,8 @@ def _is_small(job: Job) -> bool:
 def _with_indices(job: Windows, target: Target) -> _Option:
     legal = Route.POOL_WITH_INDICES in target.kernels and "float" in job.dtype
     legal = legal and all(known(a.before) and a.before <= a.size // 2 for a in job.axes)
-    relays = _slow_first(job, target, 4) or (
-        _slow_last(job, target) and job.overlap > 1
-    )
+    relays = _slow_last(job, target) and job.overlap > 1
+    relays = relays or _slow_first(job, target, FEW_CHANNELS // 2)
     plan = Plan(Route.POOL_WITH_INDICES, _style(job, target), relays=relays)
     return plan, legal, job.overlap <= 64
 
@@ -517,8 +518,7 @@ def blocks(job: Blocks, target: Target) -> Plans:
         legal = Route.NEAREST in target.kernels and aligned and _resizable(job)
         legal = legal and (static or job.whole)
         copies = Plan(Route.COPY, style, groups=tuple([(i,) for i in order]))
-        few = _slow_last(job, target)
-        few = few and max(axis.stride for axis in axes) <= 4
+        few = _slow_last(job, target) and max(axis.stride for axis in axes) <= 4
         nearest = Plan(Route.NEAREST, style)
         return _ranked((copies, legal and few, True), (nearest, legal, True), *tables)
     # Padding two axes at once is one pass, but a slow one on short runs of memory.
@@ -555,17 +555,13 @@ def filters(job: Filters, target: Target) -> Plans:
     least = FEW_CHANNELS if target.autograd else 2 * MANY_CHANNELS
     quick = _many_channels(job, least) or not (target.autograd or job.transposed)
     quick = quick or (target.autograd and len(firs) == 1)
+    two_taps = _kernel(
+        Route.LINEAR, job, target, "sizes" if job.transposed else "input"
+    )
+    any_filter = _kernel(Route.RESIZE, job, target, smaller)
     kernels = [
-        (
-            _kernel(Route.LINEAR, job, target, "sizes" if job.transposed else "input"),
-            linear,
-            quick or target.exported,
-        ),
-        (
-            _kernel(Route.RESIZE, job, target, smaller),
-            resizes,
-            _wants_any_filter(job, target),
-        ),
+        (two_taps, linear, quick or target.exported),
+        (any_filter, resizes, _wants_any_filter(job, target)),
     ]
     grows = (max(scales) > 1) != job.transposed
     if job.transposed:
@@ -756,7 +752,7 @@ def resize(job: Resizing, target: Target) -> Plans:
             taps *= max(spacing, 1)
         count = taps / spacing + 1 if job.transposed else taps
         terms.append(MAX_TERMS + 1 if math.isnan(count) else math.ceil(count))
-        grows = grows and spacing <= 1  # If that is unknown, a wrong guess costs more.
+        grows = grows and spacing <= 1  # Unknown is shrinking: the cheaper mistake.
     tables = _tables(job, target, terms, grows != job.transposed)
     if job.transposed:
         # A table is transposed in advance, and must not be much longer than it is.

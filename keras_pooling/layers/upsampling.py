@@ -165,9 +165,7 @@ class MatchSize(MaskedLayer):
         if mask is None:
             return None
         if isinstance(x, keras.KerasTensor):
-            return mask_spec(
-                self.compute_output_shape([x.shape, reference.shape]), layout
-            )
+            return mask_spec(self.compute_output_spec(inputs).shape, layout)
         mask = run_matching(layout, with_channel(mask, x, layout), reference)
         return without_channel(mask, layout)
 
