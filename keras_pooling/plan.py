@@ -110,7 +110,8 @@ def joins_forward_pass(planner: Planner, cpu: Target) -> bool:
 
     Otherwise oneDNN's gradient of a pool could not see its forward pass.
     """
-    return cpu.onednn and planner in (extreme, pool_gradient)
+    pools = extreme, pool_gradient, masked_extreme, masked_gradient
+    return cpu.onednn and planner in pools
 
 
 def _ranked(*options: _Option) -> Plans:
@@ -307,7 +308,7 @@ def mask_dtype(target: Target) -> str:
 
 @_cached
 def masked_extreme(job: Windows, target: Target) -> Plans:
-    """The best of the unmasked cells. A guarded kernel would meet their filling."""
+    """The best of the unmasked cells."""
     style = _style(job, target)
     if target.autograd:
         kernel, legal, wanted = _with_indices(job, target)
@@ -316,8 +317,7 @@ def masked_extreme(job: Windows, target: Target) -> Plans:
             (Plan(Route.BY_INDICES, style), True, True),
         )
     plans = extreme(job._replace(dtype=style.work), target)
-    safe = [plan for plan in plans if plan.guard is None]
-    return tuple([Plan(Route.UNROLLED, style, parts=(plan,)) for plan in safe])
+    return tuple([Plan(p.route, style, p.guard, parts=(p,)) for p in plans])
 
 
 @_cached
@@ -327,6 +327,23 @@ def masked_winners(job: Windows, target: Target) -> Plans:
     wide, mask = job._replace(dtype=style.work), job.on_mask(mask_dtype(target))
     parts = winners(wide, target), pick(wide, target), winners(mask, target)
     return (Plan(Route.BY_INDICES, style, parts=tuple([p[0] for p in parts])),)
+
+
+@_cached
+def masked_gradient(job: Windows, target: Target) -> Plans:
+    """`pool_gradient`, with the indices among the unmasked cells."""
+    found = masked_winners(job, target)[0]
+    return tuple(
+        plan._replace(parts=(found, *plan.parts[1:]))
+        for plan in pool_gradient(job, target)
+    )
+
+
+@_cached
+def masked_tangent(job: Windows, target: Target) -> Plans:
+    """The transpose of `masked_gradient`."""
+    parts = masked_winners(job, target)[0], pick(job, target)[0]
+    return (Plan(Route.BY_INDICES, _style(job, target), parts=parts),)
 
 
 @_cached

@@ -62,9 +62,9 @@ class Style(NamedTuple):
 # What must hold for a kernel, beside sizes that it takes. If not, a safe plan runs.
 Guard = Literal[
     "sizes",  # Nothing more.
-    "input",  # That is finite.
+    "input",  # That is finite. On TensorFlow, so is the sum of its squares.
     "late",  # The same, asked after the kernel, so that a graph can merge its pools.
-    "output",  # That is finite.
+    "output",  # The same, of the output.
     "probe",  # The step's own test passes.
     None,
 ]

@@ -100,8 +100,8 @@ def gradient(function, x, upstream=None):
     if BACKEND == "jax":
         return jax.grad(total)(x)
     if BACKEND == "torch":
-        nested = x.requires_grad
-        x = x if nested else x.detach().requires_grad_()
+        nested = x.requires_grad or getattr(upstream, "requires_grad", False)
+        x = x if x.requires_grad else x.detach().requires_grad_()
         return torch.autograd.grad(total(x), x, create_graph=nested)[0]
     with tf.GradientTape() as tape:
         tape.watch(x)

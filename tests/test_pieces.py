@@ -77,12 +77,15 @@ def test_pooling(mode, size, stride, padding, dilation, layout):
         found = kp.ops.min_pool(x, mask=mask, return_indices=True, **given)
         unpool = partial(kp.ops.max_unpool, indices=found[1], like=x, **given)
         pool = partial(kp.ops.min_pool, **given)
-        return *found, *with_gradient(unpool)(g, x), *with_gradient(pool)(x, g)
+        masked = with_gradient(partial(pool, mask=mask))(x, g)[1]
+        return *found, masked, *with_gradient(unpool)(g, x), *with_gradient(pool)(x, g)
 
     unmasked = reference.pool(x, False, **geometry)
+    kept = reference.pool(mask[..., None], **geometry)[0]
     expected = [
         values,
         indices,
+        reference.unpool(g * kept, indices, (701,), add=True, **geometry),
         reference.unpool(g, indices, (701,), **geometry),
         reference.unpool_gradient(x, indices, **geometry),
         unmasked[0],

@@ -24,6 +24,7 @@ from tests.helpers import (
     BACKEND,
     assert_close,
     assert_same,
+    gradient,
     run,
     small_numbers,
     with_gradient,
@@ -242,6 +243,30 @@ def test_masks_and_global_pools(routes):
         return *found, *with_gradient(pool)(x, None)
 
     for results in routes(function, LAST, x, mask):
+        for y, wanted in zip(results, expected, strict=True):
+            assert_same(y, wanted)
+
+
+@pytest.mark.parametrize(
+    ("extreme", "dtype"),
+    [(65504, "float16"), (2.0**60, "float32"), (2.0**101, "float32")],
+)
+def test_masked_cells_lose_to_any_value(routes, extreme, dtype):
+    rng, geometry = np.random.default_rng(0), window(1, 3, 2, "same")
+    x, mask = small_numbers(rng, (2, 21, 16)), rng.random((2, 21)) < 0.4
+    t, x = x.astype(dtype), np.where(x > 0, extreme, x).astype(dtype)
+    values, indices = reference.pool(x, False, mask, **geometry)
+    kept = reference.pool(mask[..., None], True, **geometry)[0]
+    g = small_numbers(rng, values.shape).astype(dtype)
+    back = reference.unpool(g * kept, indices, (21,), add=True, **geometry)
+    tangent = reference.unpool_gradient(t, indices, add=True, **geometry) * kept
+    expected = values, back, tangent
+
+    def function(x, mask, g, t):
+        pool = partial(kp.ops.min_pool, mask=mask, **geometry)
+        return pool(x), *with_gradient(partial(gradient, pool, x))(g, t)
+
+    for results in routes(function, LAST, x, mask, g, t):
         for y, wanted in zip(results, expected, strict=True):
             assert_same(y, wanted)
 

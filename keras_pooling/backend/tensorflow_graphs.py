@@ -136,17 +136,18 @@ def _call(step: Step, plan: Plan, inputs: Sequence[Tensor]) -> Tensor:
 
 def _guarded(step: Step, plans: Plans, inputs: Sequence[Tensor]) -> Tensor:
     """The first plan's result if its guard holds, or else that of a safe plan."""
-    plan, x = plans[0], inputs[-1]
+    plan = plans[0]
     first = functools.partial(_call, step, plan, inputs)
     if plan.guard is None:
         return first()
     job = _sized(step.job, iter(inputs))
+    *_, x = [tensor for tensor in inputs if tensor.dtype.is_floating]
     fine = tf.convert_to_tensor(planning.sizes_fit(plan, job))
     y = first() if plan.guard in ("late", "output") else None
     if plan.guard == "probe" and step.probe:
         fine = tf.cond(fine, functools.partial(step.probe, plan, job), lambda: False)
     elif plan.guard != "sizes":
-        total = tf.reduce_sum(tf.cast(y if plan.guard == "output" else x, tf.float32))
+        total = tf.nn.l2_loss(tf.cast(y if plan.guard == "output" else x, tf.float32))
         fine &= tf.math.is_finite(total)
     safe = next(plan for plan in plans if plan.guard is None)
     shapes = []

@@ -121,6 +121,10 @@ def _masked_pool(
         return backend.where(values == worst, zero, cast(values, job.dtype)), indices
 
     def picking(x: Tensor, mask: Tensor, kept: Tensor) -> Linear:
+        if backend.plan(plan.masked_gradient, job, x).route is Route.POOL_GRADIENT:
+            tangent = step_of(masks.tangent, plan.masked_tangent, job)
+            gradient = step_of(masks.gradient, plan.masked_gradient, job)
+            return Linear(tangent, gradient, (x, mask, kept))
         pick = step_of(masks.pick, plan.pick, job)
         place = step_of(masks.place, plan.place, job)
         return Linear(pick, place, (find_indices(job, x, mask), kept))

@@ -30,11 +30,41 @@ def filled(
     return select(style, mask, x, worst), worst
 
 
+def _for_kernel(style: Style, job: Windows, x: Tensor, mask: Tensor) -> Tensor:
+    """A finite filling, which still loses to any input that has passed the guard."""
+    worst = -(2.0**100) if job.largest else 2.0**100
+    return cast(x, style.work) + backend.where(mask, -0.0, worst)
+
+
 def extreme(plan: Plan, job: Windows, x: Tensor, mask: Tensor, kept: Tensor) -> Tensor:
     """Each window's best unmasked cell, or zero unless the window is `kept`."""
-    x, wide = filled(plan.style, job, x, mask)[0], job._replace(dtype=plan.style.work)
-    y = pooling.extreme(plan.parts[0], wide, x)
-    return cast(select(plan.style, kept, y), job.dtype)
+    style = plan.style
+    x = (
+        _for_kernel(style, job, x, mask)
+        if plan.guard
+        else filled(style, job, x, mask)[0]
+    )
+    y = pooling.extreme(plan.parts[0], job._replace(dtype=style.work), x)
+    return cast(select(style, kept, y), job.dtype)
+
+
+def gradient(
+    plan: Plan, job: Windows, g: Tensor, x: Tensor, mask: Tensor, kept: Tensor
+) -> Tensor:
+    """Each of `g` added into the unmasked cell of `x` that won its window."""
+    if plan.guard:
+        x = _for_kernel(plan.style, job, x, mask)
+        return pooling.pool_gradient(plan, job, select(plan.style, kept, g), x)
+    indices = stored(plan.style, winners(plan.parts[0], job, x, mask))
+    return place(plan.parts[1], job, g, indices, kept)
+
+
+def tangent(
+    plan: Plan, job: Windows, t: Tensor, x: Tensor, mask: Tensor, kept: Tensor
+) -> Tensor:
+    """The transpose of `gradient`."""
+    indices = stored(plan.style, winners(plan.parts[0], job, x, mask))
+    return pick(plan.parts[1], job, t, indices, kept)
 
 
 def pick(plan: Plan, job: Windows, x: Tensor, indices: Tensor, kept: Tensor) -> Tensor:
