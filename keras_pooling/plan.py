@@ -100,6 +100,14 @@ def eager_compiles(plan: Plan, calls: int, values: int, compiled: int) -> bool:
     return repays or (plan.pieces > 1 and values > 2**21)
 
 
+def compiles_whole(plan: Plan, job: Job) -> bool:
+    """Whether TensorFlow gives XLA the whole pass, and not each of its pieces.
+
+    The pieces of a resizing add into one tensor, which only XLA does in place.
+    """
+    return plan.pieces == 1 or isinstance(job, Resizing)
+
+
 def eager_sparse(values: int) -> bool:
     """Whether a sparse product saves more than the Python that builds its matrix."""
     return values >= 2**19
@@ -775,7 +783,9 @@ def resize(job: Resizing, target: Target) -> Plans:
         # A table is transposed in advance, and must not be much longer than it is.
         sizes = [n for axis in job.axes for n in (axis.length, axis.outputs)]
         sparse, *gathers = tables
-        scatter = sparse[0]._replace(route=Route.SCATTER)
+        # Without XLA, each piece of a scatter copies the whole result.
+        few = style if target.fuses else style._replace(pieces=min(style.pieces, 64))
+        scatter = sparse[0]._replace(route=Route.SCATTER, style=few)
         ahead = fits_table(*sizes) and style.pieces == 1
         tables = [sparse, *gathers * ahead, (scatter, True, True)]
     # TensorFlow's nearest cells are right at most sizes. A probe finds out which.

@@ -188,7 +188,7 @@ def debuggers() -> Hashable:
 def _with_xla(step: Step, specs: Specs) -> ConcreteFunction:
     """One function for equal steps, so that TensorFlow merges or compiles them once."""
     plan = step.planner(step.job, XLA_PASS)[0]
-    whole = plan.pieces == 1  # Or else each piece is compiled.
+    whole = planning.compiles_whole(plan, step.job)
     return _traced(functools.partial(_call, step, plan), specs, jit_compile=whole)
 
 

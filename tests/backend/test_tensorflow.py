@@ -10,6 +10,8 @@ from tensorflow.python.framework import kernels
 
 import keras_pooling as kp
 from keras_pooling import plan
+from keras_pooling.jobs import Resizing, Stretch
+from keras_pooling.routes import Target
 from tests import reference, zoo
 from tests.helpers import (
     BACKEND,
@@ -305,3 +307,33 @@ def test_a_model_resizes_large_images_at_free_sizes(tmp_path):
     model.export(tmp_path, verbose=False)
     for y in (model.predict_on_batch(x), tf.saved_model.load(tmp_path).serve(x)):
         assert_same(y[:, :2, 0, 0], np.float32([[5, 0]] * 2))
+
+
+@pytest.mark.parametrize("kernel", ["nearest", "linear"])
+def test_the_gradient_of_a_long_resizing_is_not_copied_for_every_piece(kernel):
+    """Outside XLA, a scatter in a loop does not work in place."""
+    resize = with_gradient(lambda x: kp.ops.resize(x, 10**8 + 1, kernel))
+    specs = [tf.TensorSpec((1, n, 1)) for n in (7 * 10**7, 10**8 + 1)]
+    graph = tf.function(resize).get_concrete_function(*specs).graph.as_graph_def()
+    assert any(
+        function.attr["_XlaMustCompile"].b
+        and any("While" in node.op for node in function.node_def)
+        for function in graph.library.function
+    )
+    axes = (Stretch(1, 7 * 10**7, 10**8 + 1),)
+    job = Resizing(axes, 1, "float32", kernel, "centers", False, "normalize", -0.5)
+    (scatter,) = plan.resize(job._replace(transposed=True), Target())
+    assert 1 < scatter.style.pieces <= 64
+
+
+@pytest.mark.parametrize("mode", ["graph", "unknown"])
+def test_a_long_resizing_and_its_gradient(mode):
+    rng, n, m = np.random.default_rng(0), 3_000_001, 4_400_003
+    x, g = (small_numbers(rng, (1, size, 1)) for size in (n, m))
+    where = np.clip((np.arange(m) + 0.5) * n / m - 0.5, 0, n - 1)
+    cells, part = np.floor(where).astype(int), where % 1
+    back = np.bincount(cells, g.ravel() * (1 - part), n + 1)
+    back += np.bincount(cells + 1, g.ravel() * part, n + 1)
+    found = run(mode, with_gradient(lambda x: kp.ops.resize(x, m)), x, g)
+    assert_close(found[0][0, :, 0], np.interp(where, np.arange(n), x.ravel()))
+    assert_close(found[1][0, :, 0], back[:n])
