@@ -101,6 +101,7 @@ def compare(
     every = [ours, lambda: [run() for run in passes], *[run for _, run in runs]]
     # PyTorch goes last, and its threads spin on into another framework's turn.
     spins = BACKEND != "torch" and any("PyTorch" in name for name, _ in runs)
+    spins = spins and not timing.on_gpu()
     own, floor, *times = medians(every, pause=0.03 * spins, eager=interface == "eager")
     ratios: dict[str, float] = {}
     for (name, _), time in zip(runs, times, strict=True):

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks import jobs
 from benchmarks.compare import COLUMNS, Result, Shape, compare, draw
 from benchmarks.tables import Rows
-from benchmarks.timing import BACKEND
+from benchmarks.timing import BACKEND, on_gpu
 
 ROWS = 5  # For each layer.
 SIZES = [{"size": size} for size in (2, 2, 3, 4)]
@@ -56,13 +56,17 @@ LAYERS = {
 
 
 def _shape(name: str, growth: float, row: int, rng: np.random.Generator) -> Shape:
-    """8 to 32 MB on the larger side. The rows share out 1 to 512 channels."""
+    """8 to 32 MB on the larger side. The rows share out 1 to 512 channels.
+
+    A GPU gets eight times the batch, or the time to launch would be all that shows.
+    """
     rank = 2 if LAYERS[name].images_only else int(rng.choice([1, 2, 2, 2, 3]))
     channels = int(512 ** ((row + rng.random()) / ROWS) + 0.5)
     cells = 2**21 * 4 ** rng.random() / max(growth, 1) ** rank / channels
     batch = int(min(2 ** rng.uniform(0, 6), max(cells / 12**rank, 1)))
     side = (cells / batch) ** (1 / rank)
     size = [max(math.ceil(side * rng.uniform(1, 1.15)), 5) for _ in range(rank)]
+    batch *= 8 if on_gpu() else 1
     first = keras.config.image_data_format() == "channels_first"
     return jobs.fitted(
         name, (batch, channels, *size) if first else (batch, *size, channels)

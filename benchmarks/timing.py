@@ -18,6 +18,10 @@ class Plain(NamedTuple):
     function: Callable[[Any], Any]
 
 
+def on_gpu() -> bool:
+    return keras.distribution.list_devices()[0].startswith("gpu")
+
+
 def _tensorflow(function: Any, x: Any, g: Any, interface: str) -> Run:
     import tensorflow as tf
 
@@ -113,7 +117,7 @@ def bind_plain(peer: Plain, x: Any, g: Any, interface: str) -> list[Run]:
 
     channels = -1 if keras.config.image_data_format() == "channels_last" else 1
     dtype = getattr(torch, keras.backend.standardize_dtype(x.dtype))
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = "cuda" if on_gpu() else "cpu"
 
     def convert(a: Any, inner: int) -> Any:
         if a is None:
