@@ -625,15 +625,24 @@ def filters(job: Filters, target: Target) -> Plans:
     )
 
 
+def _averages_rightly(axis: Axis) -> Size:
+    """False if a window is longer than the input, and yet misses some of it.
+
+    Without oneDNN, TensorFlow's gradient of such an average is wrong.
+    """
+    return (axis.length >= axis.size) | (axis.before + axis.length <= axis.size)
+
+
+def _may_average_wrongly(axis: Axis) -> bool:
+    if axis.static:
+        return not _averages_rightly(axis)
+    return not axis.unpadded and axis.size > max(axis.stride + 1, 4)
+
+
 @_cached
 def sums(job: Sums, target: Target) -> Plans:
     """Average and Lp pooling, or the transpose of their sums."""
     axes, style = job.axes, _style(job, target)
-    if job.transposed:
-        plans = _ranked(*_tables(job, target, [a.overlap for a in axes], True))
-        # What multiplies it next is cheap, and should join its loop.
-        loose = [p._replace(style=style._replace(fenced=False)) for p in plans]
-        return plans if job.mean or len(plans[0].groups) > 1 else tuple(loose)
     windows, each = Windows(*job[:3]), tuple(range(len(axes)))
     # XLA's own gradient visits a whole window for each cell, whatever the overlap.
     overlap = max(axis.overlap for axis in axes)
@@ -641,21 +650,34 @@ def sums(job: Sums, target: Target) -> Plans:
     if style.pieces > 1 and not target.autograd:  # TensorFlow's takes ten copies.
         automatic = overlap > 2**8
     dilated = any(axis.dilation > 1 for axis in axes)
-    apart = dilated or (_is_dense(windows) and not target.exported)
-    groups = tuple([(i,) for i in each]) if apart else (each,)
-    relays = (len(axes) < 3 or overlap > 2) and _slow_first(job, target, FEW_CHANNELS)
-    pool = Plan(Route.POOL, style, automatic=automatic, groups=groups, relays=relays)
-    pads = windows.padding != "other"
+    pads, guarded = windows.padding != "other" and not dilated, False
     if target.autograd:  # PyTorch pads both ends alike, by at most half a window.
         pads = windows.padding == "valid" or all(
             a.static and a.after <= a.before <= a.size // 2 and a.size <= a.length
             for a in axes
         )
+    elif pads and automatic and any(map(_may_average_wrongly, axes)):
+        # Padding first is safe but twice as slow, so free sizes ask when they run.
+        free = not all(axis.static for axis in axes)
+        pads = guarded = free and len(axes) < 3 and not target.fuses
+        automatic = not guarded
+    apart = dilated or (_is_dense(windows) and not target.exported)
+    groups = tuple([(i,) for i in each]) if apart else (each,)
+    relays = (len(axes) < 3 or overlap > 2) and _slow_first(job, target, FEW_CHANNELS)
+    pool = Plan(Route.POOL, style, automatic=automatic, groups=groups, relays=relays)
+    padded = pool._replace(route=Route.PAD)
+    if job.transposed:
+        plans = _ranked(*_tables(job, target, [a.overlap for a in axes], True))
+        if guarded:
+            return pool._replace(guard="sizes"), padded, *plans
+        # What multiplies it next is cheap, and should join its loop.
+        loose = [p._replace(style=style._replace(fenced=False)) for p in plans]
+        return plans if job.mean or len(plans[0].groups) > 1 else tuple(loose)
     large = max(axis.size for axis in axes) > MAX_TERMS
     wanted = large or not (target.fuses or dilated)
     return _ranked(
         (pool, pads and not dilated, wanted),
-        (pool._replace(route=Route.PAD), True, wanted),
+        (padded, True, wanted),
         *_tables(job, target, [axis.size for axis in axes], False),
     )
 
@@ -692,9 +714,12 @@ def _fits(job: Filters | Resizing, axis: Line | Stretch, longest: int) -> Size:
 
 
 def sizes_fit(plan: Plan, job: Job) -> Size:
-    """Whether a resizing kernel takes the sizes that the planner did not know."""
+    """Whether a kernel takes the sizes that the planner did not know."""
     fit = True
-    if isinstance(job, Filters | Resizing):
+    if isinstance(job, Sums):
+        for window in job.axes:
+            fit = fit & _averages_rightly(window)
+    elif isinstance(job, Filters | Resizing):
         for axis in job.axes:
             fit = fit & (axis.static or _fits(job, axis, plan.longest))
     return fit

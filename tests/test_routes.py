@@ -279,6 +279,9 @@ def test_masked_cells_lose_to_any_value(routes, extreme, dtype):
         ((9, 7), (3, 2, ((3, 1), (0, 0)), True, 2), False, 2, LAST),
         ((9,), (4, 1, ((2, 1),)), False, 2, FIRST),
         ((4, 3, 5), (4, 1, "same"), True, 1, FIRST),
+        ((9, 7), (5, 2, "same"), True, 2, FIRST),
+        ((8, 4), (5, 1, "same"), False, 2, LAST),
+        ((6,), (7, 2, "same"), False, 8, LAST),
     ],
 )
 def test_averages(routes, lengths, geometry, counts_padding, channels, layout):

@@ -271,6 +271,9 @@ class Backend:
         layout = "channels_last" if job.axes[0].dim == 1 else "channels_first"
         return ops.average_pool(x, sizes, strides, job.padding, layout)
 
+    def average_gradient(self, job: Windows, g: Tensor) -> Tensor:
+        raise NotImplementedError
+
     def shuffle(self, job: Shuffle, x: Tensor) -> Tensor:
         raise NotImplementedError
 

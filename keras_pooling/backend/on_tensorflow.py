@@ -298,6 +298,15 @@ class TensorFlow(Backend):
     def average(self, job: Windows, x: Tensor) -> Tensor:
         return self.pool(job, x, adds=True)
 
+    def average_gradient(self, job: Windows, g: Tensor) -> Tensor:
+        def gradient(g: Tensor) -> Tensor:
+            batch, _, _, channels = backend.shape(g)
+            shape = batch, *[1, *[axis.length for axis in job.axes]][-2:], channels
+            window = _window(job.axes, job.padding)
+            return tf.raw_ops.AvgPoolGrad(orig_input_shape=shape, grad=g, **window)
+
+        return _as_image(gradient, job.axes, g)
+
     def shuffle(self, job: Shuffle, x: Tensor) -> Tensor:
         move = tf.nn.space_to_depth if job.transposed else tf.nn.depth_to_space
         return _as_image(lambda x: move(x, job.axes[0].size), job.axes, x)

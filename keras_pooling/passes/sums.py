@@ -30,7 +30,8 @@ from keras_pooling.routes import Plan, Route
 def sums(plan: Plan, job: Sums, x: Tensor) -> Tensor:
     x = cast(x, plan.style.work)
     if plan.route in (Route.POOL, Route.PAD):
-        kernel = functools.partial(_averages, plan, job)
+        averages = _transposed_averages if job.transposed else _averages
+        kernel = functools.partial(averages, plan, job)
         return cast(by_kernel(plan, job, kernel, x), job.dtype)
     count = counts(job.axes, job.ends, x) if job.mean else None
     if job.transposed:
@@ -115,10 +116,8 @@ def _transposed_table(axis: Axis) -> Table | None:
 
 
 def _averages(plan: Plan, job: Sums, x: Tensor) -> Tensor:
-    """The kernel counts the cells that it is given, so its mean may need rescaling."""
-    axes = job.axes
+    axes = _given(plan, job)
     if plan.route is Route.PAD:
-        axes = tuple([axis.padded for axis in axes])
         for old, new in zip(job.axes, axes, strict=True):
             x = fitted(x, old.dim, old.length, old.before, new.length)
     for group in plan.groups:
@@ -127,9 +126,33 @@ def _averages(plan: Plan, job: Sums, x: Tensor) -> Tensor:
             continue
         part = only(axes, group, shape_of(x))
         x = backend.average(Windows(part, job.channels, dtype_of(x)), x)
+    return _rescaled(plan, job, x)
+
+
+def _transposed_averages(plan: Plan, job: Sums, g: Tensor) -> Tensor:
+    axes, g = _given(plan, job), _rescaled(plan, job, g)
+    for group in plan.groups:
+        part = only(axes, group, shape_of(g))
+        g = backend.average_gradient(Windows(part, job.channels, dtype_of(g)), g)
+    if plan.route is Route.PAD:
+        for old, new in zip(job.axes, axes, strict=True):
+            rest = new.length - old.before
+            g = backend.crop(g, old.dim, [old.before], [rest])
+            g = fitted(g, old.dim, rest, 0, old.length)
+    return g
+
+
+def _given(plan: Plan, job: Sums) -> tuple[Axis, ...]:
+    """The windows as the kernel sees them."""
+    return tuple([a.padded if plan.route is Route.PAD else a for a in job.axes])
+
+
+def _rescaled(plan: Plan, job: Sums, x: Tensor) -> Tensor:
+    """The kernel counts the cells that it is given, which the job may not."""
     if job.mean and job.ends is None and plan.route is Route.POOL:
         return x
-    factor = counts(axes, None, x) / (counts(job.axes, job.ends, x) if job.mean else 1)
+    factor = counts(_given(plan, job), None, x)
+    factor = factor / (counts(job.axes, job.ends, x) if job.mean else 1)
     return x if isinstance(factor, float) and factor == 1 else x * factor
 
 

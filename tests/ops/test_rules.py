@@ -24,6 +24,7 @@ from tests.helpers import (
     run,
     single,
     tensor,
+    with_gradient,
 )
 
 INTEGERS = ["bool", "uint8", "int8", "int16", "int32"]
@@ -35,8 +36,8 @@ INTEGERS += {
 
 def geometry(size, stride, rank=1):
     return {
-        "pool_size": (size,) * rank,
-        "strides": (stride,) * rank,
+        "pool_size": tuple(np.broadcast_to(size, rank).tolist()),
+        "strides": tuple(np.broadcast_to(stride, rank).tolist()),
         "padding": "same",
         "dilation_rate": (1,) * rank,
         "ceil_mode": False,
@@ -142,6 +143,35 @@ def test_second_derivatives(function, mode):
     moved = function(tensor(x + v)) - function(tensor(x))
     expected = gradient(function, tensor(x), moved)
     assert_close(run(mode, hessian_times, x, v), array(expected), 1e-4)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    ("lengths", "size", "stride"),
+    [
+        ((4,), 5, 1),
+        ((29,), 55, 1),
+        ((3, 2), 4, 1),
+        ((5, 9), 7, 2),
+        ((3, 9), 7, 1),
+        ((5, 6), (7, 1), (1, 4)),
+        ((3, 4, 2), 5, 3),
+    ],
+)
+def test_the_gradient_of_an_average_that_outgrows_its_input(
+    lengths, size, stride, mode
+):
+    # oneDNN has no float64, so this meets TensorFlow's own kernel on every CPU.
+    dtype = "float64" if BACKEND == "tensorflow" else "float32"
+    windows = geometry(size, stride, len(lengths))
+    means = reference.mean_matrices(lengths, **windows)
+    x = noise(2, *lengths, 8).astype(dtype)
+    g = noise(2, *map(len, means), 8, seed=1).astype(dtype)
+    y, back = run(
+        mode, with_gradient(lambda x: kp.ops.average_pool(x, **windows)), x, g
+    )
+    assert_close(y, reference.apply(means, x))
+    assert_close(back, reference.apply([m.T for m in means], g))
 
 
 def test_a_long_repeated_edge_has_a_cheap_gradient():
