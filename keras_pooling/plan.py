@@ -802,7 +802,10 @@ def resize(job: Resizing, target: Target) -> Plans:
             taps *= max(spacing, 1)
         count = taps / spacing + 1 if job.transposed else taps
         terms.append(MAX_TERMS + 1 if math.isnan(count) else math.ceil(count))
-        grows = grows and spacing <= 1  # Unknown is shrinking: the cheaper mistake.
+        # Unknown is shrinking: the cheaper mistake. Only a branch turns a comparison
+        # of `torch.compile`'s symbols into a bool.
+        if not spacing <= 1:
+            grows = False
     tables = _tables(job, target, terms, grows != job.transposed)
     if job.transposed:
         # A table is transposed in advance, and must not be much longer than it is.

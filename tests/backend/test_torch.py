@@ -45,6 +45,24 @@ def test_compile_at_changing_sizes():
         assert_close(compiled(x), array(function(x)))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: kp.ops.resize(x, 11),
+        lambda x: kp.ops.resize(x, 11, "nearest", align="corners"),
+        lambda x: kp.ops.resize(x[:, :4, :5], like=x),
+    ],
+    ids=["size", "nearest", "like"],
+)
+def test_compiled_resizing_at_changing_sizes(function):
+    needs("torch").compiler.reset()
+    compiled = needs("torch").compile(function, backend="aot_eager")
+    for shape in ((2, 7, 8, 2), (3, 10, 9, 2), (2, 13, 14, 2)):
+        x = tensor(noise(*shape))
+        assert_close(compiled(x), array(function(x)))
+        assert_close(gradient(compiled, x), array(gradient(function, x)))
+
+
 @functions
 @pytest.mark.parametrize("channels", [2, 8])
 def test_gradients_for_each_sample(function, channels):
