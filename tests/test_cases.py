@@ -88,6 +88,12 @@ def test_the_curvature_of_a_norm(mode):
     )
 
 
+@pytest.mark.parametrize("p", [0.5, 1, 1.5, 2, 3])
+def test_a_zero_gets_no_gradient_from_a_norm(p):
+    back = gradient(kp.LpPooling1D(p=p), tensor(single([0, -4, 0, 0])))
+    assert_close(back, single([0, -1, 0, 0]))
+
+
 def test_indices_and_unpooling():
     values, indices = kp.MaxPooling2D(return_indices=True)(F)
     assert_same(indices, single([[3, 2], [1, 0]], "uint8"))

@@ -56,6 +56,7 @@ class Backend:
     swap = staticmethod(ops.swapaxes)
     transpose = staticmethod(ops.transpose)
     square = staticmethod(lambda x: x * x)
+    absolute = staticmethod(ops.abs)  # With a gradient of zero at zero.
     where: Callable[..., Tensor]
     reshape: Callable[..., Tensor]
     maximum: Callable[..., Tensor]

@@ -12,7 +12,7 @@ from jax.interpreters import ad, batching, mlir
 
 from keras_pooling.backend.base import Backend, Function, Linear, Step
 from keras_pooling.hints import Size, Tensor
-from keras_pooling.jobs import Windows
+from keras_pooling.jobs import Line, Windows
 from keras_pooling.routes import Route, Target
 
 CPU = Target((Route.POOL,), fuses=True)
@@ -83,6 +83,7 @@ class Jax(Backend):
 
     where = staticmethod(jnp.where)
     reshape = staticmethod(jnp.reshape)
+    absolute = staticmethod(lambda x: x * jnp.sign(x))
     take = staticmethod(lambda x, index, dim: jnp.take(x, index, axis=dim, mode="clip"))
 
     def bitcast(self, x: Tensor, dtype: str) -> Tensor:
@@ -163,6 +164,10 @@ class Jax(Backend):
             return cells.add(x) if how == "sum" else cells.max(x)
 
         return jax.vmap(scatter)(x, index)
+
+    def convolve(self, x: Tensor, lines: Sequence[Line]) -> Tensor:
+        with jax.default_matmul_precision("highest"):  # Or a GPU may round to TF32.
+            return super().convolve(x, lines)
 
     def pool(self, job: Windows, x: Tensor, adds: bool = False) -> Tensor:
         size, stride, pads = [1] * x.ndim, [1] * x.ndim, [(0, 0)] * x.ndim

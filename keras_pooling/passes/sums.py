@@ -54,7 +54,7 @@ def from_sums(
     if mask is not None:
         x = backend.where(mask, x, backend.constant(0, job.dtype, x))
     if p is not None:
-        powers = backend.square(x) if p == 2 else _power(ops.abs(x), p)
+        powers = backend.square(x) if p == 2 else _power(backend.absolute(x), p)
         return cast(_power(total(job, powers), 1 / p), dtype)
     count = total(job._replace(channels=1), cast(mask, job.dtype))
     if job.ends is not None:
