@@ -652,10 +652,12 @@ def sums(job: Sums, target: Target) -> Plans:
     dilated = any(axis.dilation > 1 for axis in axes)
     pads, guarded = windows.padding != "other" and not dilated, False
     if target.autograd:  # PyTorch pads both ends alike, by at most half a window.
-        pads = windows.padding == "valid" or all(
+        pads = all(
             a.static and a.after <= a.before <= a.size // 2 and a.size <= a.length
             for a in axes
         )
+        # On a GPU, its gradient for channels last overlooks the padding.
+        pads = windows.padding == "valid" or (pads and target.cpu)
     elif pads and automatic and any(map(_may_average_wrongly, axes)):
         # Padding first is safe but twice as slow, so free sizes ask when they run.
         free = not all(axis.static for axis in axes)

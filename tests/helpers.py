@@ -115,9 +115,10 @@ def with_gradient(function):
 
 def python(*arguments, cwd=ROOT, **environment):
     """Runs a new Python process and returns what it printed."""
+    path = filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],
-        env={**os.environ, "PYTHONPATH": str(ROOT), **environment},
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(path), **environment},
         cwd=cwd,
         capture_output=True,
         encoding="utf-8",

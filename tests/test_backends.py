@@ -6,8 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import keras
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import keras_pooling as kp
+from tests import reference
 from tests.helpers import (
     MODES,
     array,
@@ -19,6 +21,7 @@ from tests.helpers import (
     python,
     run,
     tensor,
+    with_gradient,
 )
 from tests.strategies import to_layout
 from tests.zoo import chain, round_trip
@@ -103,6 +106,32 @@ def test_linear_filters_keep_infinity(mode, shape):
 
     for y in run(mode, filters, np.full(shape, np.inf, "float32")):
         assert (y == np.inf).all()
+
+
+@pytest.mark.parametrize("up", [False, True])
+@pytest.mark.parametrize(
+    ("size", "channels", "kernel"),
+    [
+        ((64, 64), 1, "cubic"),
+        ((12, 12, 12), 3, [1, 2, 4]),
+        ((500,), 32, [*range(1, 70)]),
+    ],
+)
+def test_filters_keep_more_digits_than_tf32(size, channels, kernel, up):
+    matrices = [reference.filter_matrix(n, 2, kernel, "zeros", up) for n in size]
+    x, g = (noise(2, *[m.shape[i] for m in matrices], channels) for i in (1, 0))
+    resample = kp.ops.filtered_upsample if up else kp.ops.decimate
+    function = with_gradient(lambda x: resample(x, 2, kernel, "zeros"))
+    y, back = run("eager", function, x, g)
+    assert_close(y, reference.apply(matrices, x))
+    assert_close(back, reference.apply([m.T for m in matrices], g))
+
+
+def test_the_gradient_of_an_average_minds_the_padding():
+    pool = kp.AveragePooling2D(3, 1, "same", count_include_pad=True)
+    x, g = noise(2, 6, 5, 8), noise(2, 6, 5, 8, seed=1)
+    expected = ndimage.uniform_filter(g, (1, 3, 3, 1), mode="constant")
+    assert_close(gradient(pool, tensor(x), tensor(g)), expected)
 
 
 @only("tensorflow", "jax")

@@ -49,7 +49,11 @@ elif BACKEND == "jax":
 else:
     from keras_pooling.backend import on_torch as on
 
-    TARGETS = {"own": (on.EAGER, "eager"), "export": (on.EXPORT, "eager")}
+    TARGETS = {
+        "cpu": (on.EAGER, "eager"),
+        "device": (on.DEVICE, "eager"),
+        "export": (on.EXPORT, "eager"),
+    }
 
 pytestmark = pytest.mark.routes
 PLANNERS = [name for name, value in vars(plan).items() if hasattr(value, "cache_info")]

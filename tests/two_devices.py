@@ -35,6 +35,7 @@ def main():
     if keras.backend.backend() == "jax":
         import jax
 
+        jax.config.update("jax_platforms", "cpu")
         jax.config.update("jax_num_cpu_devices", 2)
         devices = keras.distribution.list_devices("cpu")
         scope = keras.distribution.DataParallel(devices=devices).scope()

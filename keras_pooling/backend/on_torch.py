@@ -28,7 +28,7 @@ COMPILED = Target((*_KERNELS, Route.DEPTHWISE, Route.MIRROR), autograd=True)
 EAGER = Target(
     (*COMPILED.kernels, Route.LINEAR, Route.CUBIC), autograd=True, eager=True
 )
-DEVICE = EAGER._replace(cpu=False)
+DEVICE, COMPILED_DEVICE = EAGER._replace(cpu=False), COMPILED._replace(cpu=False)
 EXPORT = Target((*_KERNELS, Route.LINEAR), autograd=True, exported=True)
 
 _LINEAR = "linear", "bilinear", "trilinear"
@@ -95,8 +95,15 @@ def _padded(x: Tensor, ends: Sequence[int], value: float) -> Tensor:
     return functional.pad(x, pads, value=value)
 
 
+def _may_round(x: Tensor) -> bool:
+    """Whether cuDNN may convolve `x` in TF32, which keeps only three digits."""
+    return x.is_cuda and x.dtype == torch.float32 and not backend.target(x).exported
+
+
 def _depthwise(x: Tensor, filters: Sequence[Filter], sizes: Sequence[Size]) -> Tensor:
     """At least `sizes` outputs of the filters, on a channels-first tensor."""
+    if _may_round(x):
+        return _depthwise(x.double(), filters, sizes).float()
     up = any(len(fir.phases) > 1 for fir in filters)
     rows, strides, pads, missing = [], [], [], []
     for fir, length, size in zip(filters, x.shape[2:], sizes, strict=True):
@@ -172,14 +179,33 @@ def _starts(axis: Axis, windows: Size, near: Tensor) -> Tensor:
     return window * axis.stride - axis.before
 
 
-def _first_cells(y: Tensor, x: Tensor, axes: Sequence[Axis]) -> Tensor:
-    """The flat position in `x` of the first real cell of each window of `y`."""
+def _first_cells(
+    x: Tensor, axes: Sequence[Axis], lengths: Shape, outputs: Shape
+) -> Tensor:
+    """The flat position of the first real cell of each window."""
     flat = x.new_zeros((), dtype=torch.int64)
-    for axis, length, windows in zip(axes, x.shape[2:], y.shape[2:], strict=True):
+    for axis, length, windows in zip(axes, lengths, outputs, strict=True):
         start = _starts(axis, windows, x)
         start = torch.where(start < 0, start % axis.dilation, start)
         flat = flat[..., None] * length + start.clamp(max=length - 1).long()
     return flat
+
+
+def _strays(x: Tensor) -> bool:
+    """Whether a pool may send a window of -inf to a cell outside it.
+
+    The kernels for channels last do, except on a CPU with one or two axes.
+    """
+    if (x.is_cpu and x.ndim < 5) or backend.target(x).exported:
+        return False
+    return not (backend.is_concrete(x) and x.is_contiguous() and x.stride(1) > 1)
+
+
+def _at(x: Tensor, flat: Tensor, axes: Sequence[Axis]) -> Tensor:
+    """The cells of `x` at those flat positions, stored in the layout of `axes`."""
+    dim = axes[0].dim
+    cells, found = (a.flatten(2).transpose(2, dim) for a in (x, flat))
+    return cells.gather(dim, found).transpose(2, dim).reshape(flat.shape)
 
 
 def _window_indices(flat: Tensor, x: Tensor, job: Windows) -> Tensor:
@@ -241,7 +267,9 @@ class Torch(Backend):
     def target(self, x: Tensor) -> Target:
         if torch.onnx.is_in_onnx_export():
             return EXPORT
-        return COMPILED if _tracing() else EAGER if x.is_cpu else DEVICE
+        if _tracing():
+            return COMPILED if x.is_cpu else COMPILED_DEVICE
+        return EAGER if x.is_cpu else DEVICE
 
     def plan(self, planner: Planner, job: Job, x: Tensor) -> Plan:
         if _tracing():  # Traced sizes must not stay in a cache.
@@ -367,13 +395,11 @@ class Torch(Backend):
             y, flat = pool(x), None
         else:
             y, flat = pool(x, return_indices=True)
-        # Channels-last kernels can send a window of -inf to a cell outside it. Those
-        # for one and two axes on a CPU are tested not to.
-        suspect = (len(axes) == 3 or not x.is_cpu) and not self.target(x).exported
-        if suspect and (wanted or torch.is_grad_enabled()) and not _is_finite(y):
-            flat = torch.where(y == -math.inf, _first_cells(y, x, axes), flat)
-            cells, found = (a.flatten(2).transpose(1, 2) for a in (x, flat))
-            y = cells.gather(1, found).transpose(1, 2).reshape(y.shape)
+        if (wanted or torch.is_grad_enabled()) and _strays(x) and not _is_finite(y):
+            sizes = tuple(x.shape[2:]), tuple(y.shape[2:])
+            firsts = self.table(_first_cells, x, axes, *sizes)
+            flat = torch.where(y == -math.inf, firsts, flat)
+            y = _at(x, flat, axes)
         indices = _window_indices(_back(flat, axes), x, job) if wanted else None
         return _back(y if job.largest else -y, axes), indices
 

@@ -18,6 +18,7 @@ from tests.helpers import (
     single,
     tensor,
 )
+from tests.strategies import to_layout
 from tests.test_routes import PLANNERS
 
 pytestmark = only("torch")
@@ -186,7 +187,15 @@ def test_indices_are_checked_once_they_have_been_changed():
         kp.ops.max_unpool(values, indices, 2, 2, "same", like=x)
 
 
-def test_a_volume_of_minus_infinity_sends_its_gradient_to_first_cells():
-    x = tensor(np.full((1, 4, 4, 4, 16), -np.inf, "float32"))
-    expected = array(kp.ops.bed_of_nails(keras.ops.ones((1, 2, 2, 2, 16))))
-    assert_same(gradient(kp.ops.max_pool, x), expected)
+@pytest.mark.parametrize("layout", ["channels_last", "channels_first"])
+@pytest.mark.parametrize("channels", [1, 16])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_minus_infinity_sends_its_gradient_to_first_cells(rank, channels, layout):
+    keras.config.set_image_data_format(layout)
+    shape = 2, *[4] * rank, channels
+    expected = np.zeros(shape, "float32")
+    expected[(slice(None), *[slice(None, None, 2)] * rank)] = 1
+    x = tensor(to_layout(np.full(shape, -np.inf, "float32"), layout))
+    for stored in (x, x.contiguous()):
+        assert_same(gradient(kp.ops.max_pool, stored), to_layout(expected, layout))
+    assert kp.ops.max_pool(stored).is_contiguous()
