@@ -1,3 +1,5 @@
+import contextlib
+
 import keras
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -25,3 +27,15 @@ def _keras_defaults():
     yield
     keras.config.set_image_data_format("channels_last")
     keras.config.set_dtype_policy("float32")
+
+
+@pytest.fixture
+def without_tf32(monkeypatch):
+    """On a GPU, the products in Keras's own layers would keep only three digits."""
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")  # For new processes.
+    with contextlib.ExitStack() as stack:
+        if keras.backend.backend() == "jax":
+            import jax
+
+            stack.enter_context(jax.default_matmul_precision("highest"))
+        yield

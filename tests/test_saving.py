@@ -54,6 +54,7 @@ def outcome(model):
     return [*outputs, *model.get_weights()]
 
 
+@pytest.mark.usefixtures("without_tf32")
 def test_a_new_process_on_the_next_backend_does_the_same(tmp_path):
     other = {"tensorflow": "jax", "jax": "torch", "torch": "tensorflow"}[BACKEND]
     needs(other)

@@ -173,6 +173,7 @@ def tagger():
     return [kp.MinPooling1D(2, 2, "same"), middle, kp.MaxUnpooling1D(), layers.Dense(3)]
 
 
+@pytest.mark.usefixtures("without_tf32")
 @pytest.mark.parametrize("rest", [classifier, tagger])
 def test_a_padded_batch_trains_as_its_sequences_do(rest, tmp_path):
     embed = layers.Embedding(9, 4, mask_zero=True)
