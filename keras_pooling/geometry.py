@@ -51,7 +51,7 @@ class Axis(NamedTuple):
     padding: str = "other"  # or "valid" or "same", if that holds at every length
 
     @classmethod
-    def identity(cls, dim: int, length: Size) -> "Axis":
+    def identity(cls, dim: int, length: Size) -> Axis:
         """Each cell in a window of its own."""
         unit = {"size": 1, "stride": 1, "dilation": 1, "before": 0}
         return cls(dim, **unit, length=length, outputs=length, padding="valid")
@@ -77,7 +77,7 @@ class Axis(NamedTuple):
         return self.padding == "valid" or fits
 
     @property
-    def padded(self) -> "Axis":
+    def padded(self) -> Axis:
         """The same windows on a copy that holds just the cells which they span."""
         if self.unpadded:
             return self
@@ -196,7 +196,7 @@ class Pool(NamedTuple):
         dilation_rate: object = 1,
         ceil_mode: object = False,
         data_format: object = None,
-    ) -> "Pool":
+    ) -> Pool:
         """Checks a user's arguments."""
         size = arguments.per_axis(pool_size, "pool_size", rank)
         stride = arguments.per_axis(
@@ -228,7 +228,7 @@ class Pool(NamedTuple):
         return cls(windows, arguments.data_format(data_format))
 
     @classmethod
-    def on(cls, shape: Shape, pool_size: object, *others: object) -> "Pool":
+    def on(cls, shape: Shape, pool_size: object, *others: object) -> Pool:
         """`of`, with the rank of an input."""
         rank = spatial_rank(shape, arguments.fixed_rank(pool_size=pool_size))
         return cls.of(rank, pool_size, *others)
@@ -302,7 +302,7 @@ class Undo(NamedTuple):
     @classmethod
     def of(
         cls, pool: Pool, output_size: object, input_size: Shape | None = None
-    ) -> "Undo":
+    ) -> Undo:
         if output_size is None:
             return cls(pool, None, input_size)
         size = arguments.per_axis(output_size, "output_size", len(pool.windows))
@@ -326,7 +326,11 @@ class Undo(NamedTuple):
         pool, windows = self.pool, self.pool.windows
         spatial_rank(shape, len(windows))
         counts = spatial(shape, pool.data_format)
-        size = self.size(like, pool_input) or tuple(map(Window.length, windows, counts))
+
+        def each(method: Callable[[Window, Size], Size], sizes: Shape) -> Shape:
+            return tuple([method(w, n) for w, n in zip(windows, sizes, strict=True)])
+
+        size = self.size(like, pool_input) or each(Window.length, counts)
         paired = self.paired_size(pool_input)
 
         def mismatch(sizes: Shape) -> Callable[[], str]:
@@ -337,13 +341,12 @@ class Undo(NamedTuple):
                 f"{show(sizes)}, and {pool.describe()}"
             )
 
-        checks.equal(tuple(map(Window.outputs, windows, size)), counts, mismatch(size))
+        checks.equal(each(Window.outputs, size), counts, mismatch(size))
         if paired is not None and (like or self.output_size):
-            fitted = tuple(map(Window.outputs, windows, paired))
-            checks.equal(fitted, counts, mismatch(paired))
+            checks.equal(each(Window.outputs, paired), counts, mismatch(paired))
             checks.equal(
-                tuple(map(Window.before, windows, size)),
-                tuple(map(Window.before, windows, paired)),
+                each(Window.before, size),
+                each(Window.before, paired),
                 lambda: (
                     'The output size must need the same "same" padding in front as the '
                     "paired pool's input, or every value would shift. Received: "

@@ -48,8 +48,8 @@ class LayerOptions(TypedDict, total=False):
     """The keywords that every Keras layer takes."""
 
     name: str | None
-    dtype: "str | keras.DTypePolicy | None"
+    dtype: str | keras.DTypePolicy | None
     trainable: bool
     autocast: bool
-    activity_regularizer: "str | keras.Regularizer | None"
+    activity_regularizer: str | keras.Regularizer | None
     input_shape: InputShape

@@ -39,7 +39,7 @@ class Windows(NamedTuple):
     def index_dtype(self) -> str:
         return index_dtype(self.cells)
 
-    def on_mask(self, dtype: str) -> "Windows":
+    def on_mask(self, dtype: str) -> Windows:
         """The same windows on a mask, where an unmasked cell wins."""
         return self._replace(channels=1, dtype=dtype, largest=True)
 

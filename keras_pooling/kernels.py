@@ -89,12 +89,12 @@ class Filter(NamedTuple):
     before: int
 
     @classmethod
-    def down(cls, kernel: Kernel, factor: int) -> "Filter":
+    def down(cls, kernel: Kernel, factor: int) -> Filter:
         taps, before = _taps(kernel, factor)
         return cls((_unit_gain(taps),), factor, 0, before)
 
     @classmethod
-    def up(cls, kernel: Kernel, size: int) -> "Filter":
+    def up(cls, kernel: Kernel, size: int) -> Filter:
         """The transpose of `down`, times `size`."""
         taps, before = _taps(kernel, size)
         taps = tuple(tap * size for tap in _unit_gain(taps))

@@ -77,7 +77,7 @@ class Plan(NamedTuple):
     longest: int = 0  # The longest input that a resizing kernel takes at any scale.
     restores_nan: bool = False  # XLA's window maximum drops it from large tensors.
     automatic: bool = False  # Leave the derivatives to the framework?
-    parts: tuple["Plan", ...] = ()  # The plans of the passes that this one calls.
+    parts: tuple[Plan, ...] = ()  # The plans of the passes that this one calls.
     joins: tuple[tuple[tuple[int, ...], ...], ...] = ()  # See `_joins`.
     groups: tuple[tuple[int, ...], ...] = ()  # For each pass, the axes that it takes.
     relays: bool = False  # Copy the input into the other layout for the kernel?

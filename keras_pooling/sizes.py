@@ -42,8 +42,8 @@ class ShapeTrace(list[SizeStep]):
         for layer, before, after, undoes in self:
             rows.append((layer, _text(before), _text(after), undoes or ""))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join([chain, "", *lines])
+        lines = ["  ".join(map(str.ljust, row, widths, strict=True)) for row in rows]
+        return "\n".join([chain, "", *map(str.rstrip, lines)])
 
 
 def _text(size: Sizes) -> str:

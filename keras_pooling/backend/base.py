@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 from keras import ops
@@ -15,10 +15,8 @@ from keras_pooling.jobs import Filters, Job, Line, Resizing, Shuffle, Stretch, W
 from keras_pooling.routes import Plan, Planner, Route, Target
 from keras_pooling.shapes import Check, known
 
-Result = TypeVar("Result")
 _once = functools.lru_cache(1024, typed=True)(operator.call)
 Dims = int | Sequence[int] | None
-Function = TypeVar("Function", bound=Callable[..., object])
 
 
 class Step(NamedTuple):
@@ -41,7 +39,7 @@ class Linear(NamedTuple):
     fixed: tuple[Tensor, ...] = ()
 
     @property
-    def transposed(self) -> "Linear":
+    def transposed(self) -> Linear:
         return Linear(self.transpose, self.step, self.fixed)
 
 
@@ -122,15 +120,19 @@ class Backend:
         """
         raise NotImplementedError
 
-    def entry_point(self, function: Function) -> Function:
+    def entry_point[Function: Callable[..., object]](
+        self, function: Function
+    ) -> Function:
         """Marks a function that users call, whose Python must run as written."""
         return function
 
-    def compiled(self, function: Function) -> Function:
+    def compiled[Function: Callable[..., object]](self, function: Function) -> Function:
         """Compiles eager calls of `function(hashable settings, *tensors or Nones)`."""
         return function
 
-    def once(self, function: Callable[..., Result], *settings: object) -> Result:
+    def once[Result](
+        self, function: Callable[..., Result], *settings: object
+    ) -> Result:
         """`function(*settings)`, which holds no tensor, as an earlier call found it."""
         try:
             hash(settings)
@@ -138,7 +140,7 @@ class Backend:
             return function(*settings)
         return cast(Result, _once(function, *settings))
 
-    def table(
+    def table[Result](
         self, function: Callable[..., Result], near: Tensor, *settings: Hashable
     ) -> Result:
         """`function(near, *settings)`: a tensor or several, whatever `near` holds."""
@@ -207,11 +209,15 @@ class Backend:
         """`function(0)`, `function(1)` and so on, one at a time, along a new axis."""
         raise NotImplementedError
 
-    def piece(self, plan: Plan, function: Function) -> Function:
+    def piece[Function: Callable[..., object]](
+        self, plan: Plan, function: Function
+    ) -> Function:
         """The pass for one piece, in the form that a loop should call."""
         return function
 
-    def relaid(self, kernel: Callable[[Tensor], Result], job: Job, x: Tensor) -> Result:
+    def relaid[Result](
+        self, kernel: Callable[[Tensor], Result], job: Job, x: Tensor
+    ) -> Result:
         """`kernel(x)`, with `x` stored in the other layout."""
         raise NotImplementedError
 

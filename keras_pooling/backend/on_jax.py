@@ -10,7 +10,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from keras_pooling.backend.base import Backend, Function, Linear, Step
+from keras_pooling.backend.base import Backend, Linear, Step
 from keras_pooling.hints import Size, Tensor
 from keras_pooling.jobs import Line, Windows
 from keras_pooling.routes import Route, Target
@@ -121,7 +121,7 @@ class Jax(Backend):
             return x
         return x.at[(np.zeros(2, "int32"),) * x.ndim].add(0)
 
-    def compiled(self, function: Function) -> Function:
+    def compiled[Function: Callable[..., object]](self, function: Function) -> Function:
         return cast(Function, jax.jit(function, static_argnums=0))
 
     def is_concrete(self, x: Tensor) -> bool:

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorflow.python.eager import forwardprop_util, record
 
 from keras_pooling.backend import tensorflow_graphs as graphs
-from keras_pooling.backend.base import Backend, Dims, Function, Linear, Step
+from keras_pooling.backend.base import Backend, Dims, Linear, Step
 from keras_pooling.geometry import Axis
 from keras_pooling.hints import Shape, Size, Tensor
 from keras_pooling.jobs import Filters, Job, Line, Resizing, Shuffle, Stretch, Windows
@@ -174,7 +174,9 @@ class TensorFlow(Backend):
         corner = tf.zeros((count, x.shape.rank), tf.int32)
         return tf.tensor_scatter_nd_add(x, corner, tf.zeros((count,), x.dtype))
 
-    def entry_point(self, function: Function) -> Function:
+    def entry_point[Function: Callable[..., object]](
+        self, function: Function
+    ) -> Function:
         return cast(Function, tf.autograph.experimental.do_not_convert(function))
 
     def is_concrete(self, x: Tensor) -> bool:
@@ -247,7 +249,9 @@ class TensorFlow(Backend):
         )
         return results.stack()
 
-    def piece(self, plan: Plan, function: Function) -> Function:
+    def piece[Function: Callable[..., object]](
+        self, plan: Plan, function: Function
+    ) -> Function:
         if not plan.style.fenced or graphs.under_xla():
             return function
         return cast(Function, tf.function(function, autograph=False, jit_compile=True))

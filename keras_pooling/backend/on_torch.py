@@ -13,7 +13,7 @@ import torch
 from keras import tree
 from torch.nn import functional
 
-from keras_pooling.backend.base import Backend, Dims, Result, Step
+from keras_pooling.backend.base import Backend, Dims, Step
 from keras_pooling.geometry import Axis
 from keras_pooling.hints import Shape, Size, Tensor
 from keras_pooling.jobs import Filters, Job, Line, Resizing, Shuffle, Stretch, Windows
@@ -312,10 +312,12 @@ class Torch(Backend):
             _constant, near, array.tobytes(), array.dtype, array.shape, kind
         )
 
-    def once(self, function: Callable[..., Result], *settings: object) -> Result:
+    def once[Result](
+        self, function: Callable[..., Result], *settings: object
+    ) -> Result:
         return function(*settings) if _tracing() else super().once(function, *settings)
 
-    def table(
+    def table[Result](
         self, function: Callable[..., Result], near: Tensor, *settings: Hashable
     ) -> Result:
         if not self.is_concrete(near):
@@ -330,7 +332,9 @@ class Torch(Backend):
             kept = _tables[key] = made, max(size, 2**16)
         return cast(Result, kept[0])
 
-    def relaid(self, kernel: Callable[[Tensor], Result], job: Job, x: Tensor) -> Result:
+    def relaid[Result](
+        self, kernel: Callable[[Tensor], Result], job: Job, x: Tensor
+    ) -> Result:
         if job.axes[0].dim == 1:
             return kernel(x.movedim(-1, 1).contiguous().movedim(1, -1))
         last = _transposed(x, x.shape[1]).view(len(x), *x.shape[2:], x.shape[1])

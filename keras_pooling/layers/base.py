@@ -1,13 +1,12 @@
 """What all the layers share: layout, dtypes and config."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar, Self, Unpack
 
 import keras
 
 from keras_pooling import arguments
 from keras_pooling.backend import backend
-from keras_pooling.backend.base import Function
 from keras_pooling.hints import Config, LayerOptions, Shape, Tensor, Tensors
 from keras_pooling.layers import graph
 from keras_pooling.ops.inputs import as_tensor
@@ -52,7 +51,7 @@ class SpatialLayer(keras.layers.Layer):
         kwargs = {name: _real(value) for name, value in kwargs.items()}
         return super().__call__(inputs, *args, **kwargs)
 
-    def rematerialized_call(
+    def rematerialized_call[Function: Callable[..., object]](
         self, layer_call: Function, *_: object, **__: object
     ) -> Function:
         """Under `keras.RematScope`, run as usual.

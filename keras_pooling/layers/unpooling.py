@@ -136,7 +136,7 @@ class BaseUnpooling(PairedLayer):
         if not arguments.is_sequence(input_shape[0]):
             self._unpaired(None)
         dtypes = self.compute_dtype, self._unpaired(input_shape[1]).index_dtype
-        inputs = list(map(keras.KerasTensor, input_shape, dtypes))
+        inputs = list(map(keras.KerasTensor, input_shape, dtypes, strict=False))
         return tuple(self.compute_output_spec(inputs).shape)
 
 

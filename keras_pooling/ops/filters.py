@@ -30,7 +30,7 @@ class Filtering(NamedTuple):
         kernel: object,
         boundary: object,
         data_format: object,
-    ) -> "Filtering":
+    ) -> Filtering:
         name = "size" if up else "factor"
         rank = spatial_rank(shape, arguments.fixed_rank(factor=factor))
         return cls(
@@ -44,7 +44,7 @@ class Filtering(NamedTuple):
     @classmethod
     def blur(
         cls, shape: Shape, filter_size: object, strides: object, data_format: object
-    ) -> "Filtering":
+    ) -> Filtering:
         rank = arguments.fixed_rank(filter_size=filter_size, strides=strides)
         rank = spatial_rank(shape, rank)
         sizes = arguments.per_axis(filter_size, "filter_size", rank)
@@ -58,7 +58,8 @@ class Filtering(NamedTuple):
 
     def lines(self, shape: Shape) -> tuple[Line, ...]:
         """The filters, laid along an input of this shape."""
-        filters = map(Filter.up if self.up else Filter.down, self.kernels, self.factors)
+        make = Filter.up if self.up else Filter.down
+        filters = map(make, self.kernels, self.factors, strict=True)
         dims = spatial_dims(len(shape) - 2, self.data_format)
         pairs = zip(dims, filters, strict=True)
         lines = [Line(i, fir, shape[i], fir.output(shape[i])) for i, fir in pairs]

@@ -29,9 +29,7 @@ class GlobalPooling(NamedTuple):
     data_format: str
 
     @classmethod
-    def of(
-        cls, largest: bool, keepdims: object, data_format: object
-    ) -> "GlobalPooling":
+    def of(cls, largest: bool, keepdims: object, data_format: object) -> GlobalPooling:
         keepdims = arguments.flag(keepdims, "keepdims")
         return cls(largest, keepdims, arguments.data_format(data_format))
 

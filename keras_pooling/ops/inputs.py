@@ -7,7 +7,6 @@ import numpy as np
 from keras import ops
 
 from keras_pooling.backend import backend
-from keras_pooling.backend.base import Result
 from keras_pooling.hints import Shape, Tensor
 from keras_pooling.passes.tensors import cast, dtype_of, shape_of
 from keras_pooling.shapes import (
@@ -52,7 +51,7 @@ def as_floats(x: Tensor) -> Tensor:
     return x if floats else cast(x, keras.config.floatx())
 
 
-def checked(
+def checked[Result](
     x: Tensor, lay_out: Callable[..., Result], *settings: object
 ) -> tuple[Result, Tensor]:
     """`lay_out(*settings, checks)`, and `x` once those checks have passed."""
@@ -60,7 +59,7 @@ def checked(
     return result, backend.checked(x, pending)
 
 
-def _with_checks(
+def _with_checks[Result](
     lay_out: Callable[..., Result], *settings: object
 ) -> tuple[Result, list[Check]]:
     checks = Checks()

@@ -56,7 +56,7 @@ class Resampling(NamedTuple):
     data_format: str
 
     @classmethod
-    def of(cls, *values: object) -> "Resampling":
+    def of(cls, *values: object) -> Resampling:
         """Checks a user's arguments, given in the order of the fields."""
         size, kernel, scale, align, antialias, boundary, cubic_a, data_format = values
         clean = cls(

@@ -41,7 +41,7 @@ class Shuffling(NamedTuple):
         size: object,
         order: object,
         data_format: object,
-    ) -> "Shuffling":
+    ) -> Shuffling:
         rank = spatial_rank(shape, arguments.fixed_rank(size=size))
         size = arguments.per_axis(size, "size", rank)
         return cls(

@@ -29,7 +29,7 @@ class Upsampling(NamedTuple):
         padding: object,
         output_size: object,
         data_format: object,
-    ) -> "Upsampling":
+    ) -> Upsampling:
         rank = spatial_rank(
             shape, arguments.fixed_rank(size=size, output_size=output_size)
         )

@@ -9,7 +9,6 @@ import numpy as np
 from keras import ops
 
 from keras_pooling.backend import backend
-from keras_pooling.backend.base import Result
 from keras_pooling.geometry import Axis
 from keras_pooling.hints import Shape, Size, Tensor
 from keras_pooling.jobs import Job, Line, Stretch
@@ -52,7 +51,7 @@ def stored(style: Style, x: Tensor) -> Tensor:
     return backend.fence(x) if style.fenced else x
 
 
-def by_kernel(
+def by_kernel[Result](
     plan: Plan, job: Job, kernel: Callable[[Tensor], Result], x: Tensor
 ) -> Result:
     """`kernel(x)`, with `x` stored as that kernel reads it quickest."""
