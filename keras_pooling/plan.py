@@ -1,7 +1,8 @@
 """Every choice of route, and every threshold with its reason. No tensors.
 
 Each planner lists the plans that are legal for a job on a target, the best first.
-They all give the same result. The thresholds were measured on an x86 CPU.
+They all give the same result. The thresholds were measured on an x86 CPU, and those for
+PyTorch on other devices on an H100.
 """
 
 import functools
@@ -388,7 +389,9 @@ def whole(job: Windows, target: Target) -> Plans:
     if not target.autograd:
         wanted = target.fuses and target.cpu and not _many_channels(job)
         return _ranked(*_searches(job, target, wanted))
-    wanted = _many_channels(job, FEW_CHANNELS) or _is_small(job) or not target.cpu
+    wanted = _many_channels(job, FEW_CHANNELS) or _is_small(job)
+    if target.eager and not target.cpu:  # One thread takes up to 0.6 µs for each cell.
+        wanted = math.prod([axis.length for axis in job.axes]) <= 2**10
     return _ranked(
         (Plan(Route.POOL_WITH_INDICES, style), target.eager and floats, wanted),
         (Plan(Route.BY_INDICES, style), True, True),
@@ -579,7 +582,7 @@ def filters(job: Filters, target: Target) -> Plans:
     # PyTorch's linear kernel, and the transpose of TensorFlow's, go cell by cell.
     least = FEW_CHANNELS if target.autograd else 2 * MANY_CHANNELS
     quick = _many_channels(job, least) or not (target.autograd or job.transposed)
-    quick = quick or (target.autograd and len(firs) == 1)
+    quick = quick or (target.autograd and (len(firs) == 1 or not target.cpu))
     two_taps = _kernel(
         Route.LINEAR, job, target, "sizes" if job.transposed else "input"
     )
@@ -594,7 +597,8 @@ def filters(job: Filters, target: Target) -> Plans:
         return _ranked(*kernels, *_tables(job, target, readers, grows))
 
     widths = [fir.width for fir in firs]
-    # Past nine taps in all, one convolution loses to one for each axis.
+    # Past this many taps in all, one convolution loses to one for each axis.
+    most = MAX_TERMS if target.eager and not target.cpu else 9
     legal = Route.DEPTHWISE in target.kernels and (
         target.autograd or (len(firs) < 3 and len(set(scales)) == 1 and scales[0] <= 1)
     )
@@ -619,7 +623,7 @@ def filters(job: Filters, target: Target) -> Plans:
     long = long or (job.boundary in EXTENDED and max(widths) > MAX_TERMS)
     return _ranked(
         *kernels,
-        (plan, legal, math.prod(widths) <= 9),
+        (plan, legal, math.prod(widths) <= most),
         (convolve, True, long or target.autograd),
         *_tables(job, target, widths, grows),
     )
@@ -844,8 +848,10 @@ def shuffle(job: Shuffle, target: Target) -> Plans:
     merges = merges or not target.fuses
     groups = tuple([(i,) for i in order])
     apart = Plan(Route.TRANSPOSE, style, groups=groups, merges=merges)
+    # On a GPU, PyTorch's kernel is the slower with channels last.
+    slow = target.eager and not target.cpu and job.axes[0].dim == 1
     return _ranked(
-        (Plan(Route.SHUFFLE, style), legal, True),
+        (Plan(Route.SHUFFLE, style), legal, not slow),
         (
             apart._replace(groups=(each,)),
             not (target.exported and len(sizes) == 3),

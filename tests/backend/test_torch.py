@@ -119,6 +119,19 @@ def test_a_forward_pass_reads_no_value_and_sends_no_table_twice(monkeypatch):
     assert not seen & {*reads, "tensor", "as_tensor", "new_tensor", "from_numpy"}
 
 
+@pytest.mark.parametrize(("side", "by_kernel"), [(7, True), (100, False)])
+def test_no_thread_of_a_gpu_pools_a_large_image_alone(side, by_kernel, monkeypatch):
+    from keras_pooling.backend.on_torch import DEVICE, backend
+
+    calls, pool, x = [], backend.pool_with_indices, noise(2, side, side, 3)
+    monkeypatch.setattr(backend, "target", lambda _: DEVICE)
+    monkeypatch.setattr(
+        backend, "pool_with_indices", lambda *a: calls.append(1) or pool(*a)
+    )
+    assert_same(kp.ops.global_max_pool(x), x.max((1, 2)))
+    assert bool(calls) == by_kernel
+
+
 @pytest.mark.parametrize(
     ("name", "arguments", "shape", "layout"),
     [
