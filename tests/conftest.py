@@ -38,4 +38,6 @@ def without_tf32(monkeypatch):
             import jax
 
             stack.enter_context(jax.default_matmul_precision("highest"))
+        elif keras.backend.backend() == "torch":
+            monkeypatch.setattr("torch.backends.cudnn.allow_tf32", False)
         yield

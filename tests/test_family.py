@@ -184,6 +184,7 @@ def test_a_scale_rounds_as_pytorch_does(mode):
 
 @pytest.mark.parametrize("order", ["torch", "tensorflow"])
 @pytest.mark.parametrize("size", [(3,), (2, 2), (1, 2, 3)])
+@pytest.mark.usefixtures("without_tf32")
 def test_icnr_starts_as_nearest_upsampling(size, order):
     conv, x = getattr(keras.layers, f"Conv{len(size)}D"), noise(1, *[4] * len(size), 2)
     drawn = keras.initializers.HeNormal(seed=1)

@@ -211,6 +211,7 @@ def test_past_two_billion_cells():
     assert_same(kp.ops.from_flat_indices(flat, shape, *geometry, **settings), indices)
 
 
+@pytest.mark.usefixtures("without_tf32")
 def test_a_segnet_ported_from_pytorch():
     torch = needs("torch")
     torch.manual_seed(0)

@@ -29,6 +29,7 @@ FILES = sorted(f.name for f in (ROOT / "tests" / "data").glob("format_*.[kh]*"))
 
 @pytest.mark.filterwarnings("ignore:.*does not support masking")
 @pytest.mark.parametrize("name", FILES)
+@pytest.mark.usefixtures("without_tf32")
 def test_the_files_of_released_versions_still_open(name, tmp_path):
     """Never write these files again. A new format adds files beside them."""
     file = ROOT / "tests" / "data" / name
