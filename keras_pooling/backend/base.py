@@ -110,6 +110,14 @@ class Backend:
         """`function(*tensors)`, which the step does in one pass but cannot derive."""
         return function(*tensors)
 
+    def opaque(self, x: Tensor) -> Tensor:
+        """`x`, which the compiler may not take for a constant.
+
+        TensorFlow's XLA, which runs what JAX exports, shuffles the cells of a constant
+        when it folds a `bitcast` of one of JAX's gathers.
+        """
+        return x
+
     def fence(self, x: Tensor) -> Tensor:
         """`x`, stored before anything reads it.
 

@@ -85,10 +85,8 @@ class Jax(Backend):
     reshape = staticmethod(jnp.reshape)
     absolute = staticmethod(lambda x: x * jnp.sign(x))
     take = staticmethod(lambda x, index, dim: jnp.take(x, index, axis=dim, mode="clip"))
-
-    def bitcast(self, x: Tensor, dtype: str) -> Tensor:
-        # Folding this for a constant, XLA shuffles the cells that a gather gave.
-        return jax.lax.bitcast_convert_type(jax.lax.optimization_barrier(x), dtype)
+    bitcast = staticmethod(jax.lax.bitcast_convert_type)
+    opaque = staticmethod(jax.lax.optimization_barrier)
 
     def target(self, x: Tensor) -> Target:
         return CPU if jax.default_backend() == "cpu" else DEVICE

@@ -82,7 +82,7 @@ def winners(plan: Plan, job: Windows, x: Tensor) -> Tensor:
 def pick(plan: Plan, job: Windows, x: Tensor, indices: Tensor) -> Tensor:
     """The cell of each window that `indices` names."""
     style, y = plan.style, None
-    x, indices = cast(x, style.work), cast(indices, style.counter)
+    x, indices = _selectable(style, x), cast(indices, style.counter)
     for terms in itertools.product(*_whole(style, job)):
         y = _if_equal(style, indices, _number(style, x, terms), _read(x, terms), y)
     return cast(y, job.dtype)
@@ -91,7 +91,7 @@ def pick(plan: Plan, job: Windows, x: Tensor, indices: Tensor) -> Tensor:
 def place(plan: Plan, job: Windows, values: Tensor, indices: Tensor) -> Tensor:
     """Each value in the cell that its index names, and zeros elsewhere."""
     style, y = plan.style, None
-    values = cast(values, style.work)
+    values = _selectable(style, values)
     stage = [list(_windows(axis, weight)) for axis, weight in _weighted(job)]
     if plan.staggers:
         sizes = [axis.length for axis in job.axes]
@@ -138,6 +138,12 @@ def _staggered(
         for at, term in zip(itertools.count(0, stride * inner), terms)
     ]
     return runs, values, indices
+
+
+def _selectable(style: Style, x: Tensor) -> Tensor:
+    """`x` as `_if_equal` needs it."""
+    x = cast(x, style.work)
+    return backend.opaque(x) if style.select in ("xor", "shift") else x
 
 
 def _if_equal(style: Style, a: Tensor, b: Tensor, x: Tensor, other: Tensor) -> Tensor:

@@ -5,7 +5,16 @@ import pytest
 
 import keras_pooling as kp
 from tests import zoo
-from tests.helpers import assert_close, assert_same, needs, noise, only, python, single
+from tests.helpers import (
+    array,
+    assert_close,
+    assert_same,
+    needs,
+    noise,
+    only,
+    python,
+    single,
+)
 
 pytestmark = only("jax")
 functions = pytest.mark.parametrize(
@@ -44,3 +53,13 @@ def test_a_sharded_batch_needs_no_communication():
         "Auto",
         "Manual",
     ]
+
+
+def test_tensorflow_folds_an_exported_constant_rightly():
+    tf, x = needs("tensorflow"), noise(2, 7, 8, 24)
+    found = array(kp.ops.max_pool(x, return_indices=True))
+    unpool = needs("jax.experimental.jax2tf").convert(
+        lambda zero: kp.ops.max_unpool(*found, 2, like=x) + zero
+    )
+    y = tf.function(unpool, autograph=False, jit_compile=True)(tf.zeros(1))
+    assert_same(kp.ops.max_unpool(*found, 2, like=x), y.numpy())
