@@ -37,7 +37,7 @@ from keras_pooling.layers.upsampling import BedOfNails, MatchSize, NNUpsample
 from keras_pooling.sizes import shape_trace
 from keras_pooling.splitting import split
 
-__version__ = "0.3.2"
+__version__ = "0.4.0"
 
 __all__ = [
     "AveragePooling1D",
