@@ -73,6 +73,7 @@ def compare(
     job: Job, x: Any, g: Any, interface: str = "default", compiled: bool = False
 ) -> Result:
     """Times one job, with `torch.compile` among the peers if `compiled`."""
+    x = x * job.gain
     ours, exact = bind(job.ours, x, g, interface), dtype_of(x) == "float32"
     results, runs, notes = ours(), [], {}
     for name, way, run in _contenders(job, x, g, interface, compiled):

@@ -29,6 +29,7 @@ class Job(NamedTuple):
     # Peers whose results differ by design, and are not compared.
     unlike: tuple[str, ...] = ()
     why: str = ""
+    gain: int = 1  # By which `compare` multiplies the input.
 
 
 class Apply(layers.Layer):
@@ -108,6 +109,11 @@ def round_trip(shape: tuple[int, ...], form: int, size: int = 2) -> Job:
     return Job(wrap(lambda x: unpool(pool(x))), peers)
 
 
+def _apart(shape: tuple[int, ...]) -> int:
+    """A gain. TensorFlow's 3-D gradient can take cells within 1e-5 for a tie."""
+    return 64 if len(shape) == 5 else 1
+
+
 def pooling(shape: tuple[int, ...], name: str, size: int = 2, stride: int = 2) -> Job:
     rank = len(shape) - 2
     theirs = getattr(layers, f"MaxPooling{rank}D")(size, stride)
@@ -122,7 +128,8 @@ def pooling(shape: tuple[int, ...], name: str, size: int = 2, stride: int = 2) -
         peers, plain = {"-max(-x)": negated}, lambda x: -own(-x)
     reshape = _reshaped(getattr(ops, name.lower()), size, stride)
     peers = {**peers, **reshape, "PyTorch": Plain(plain)}
-    return Job(getattr(kp, f"{name}Pooling{rank}D")(size, stride), peers)
+    ours = getattr(kp, f"{name}Pooling{rank}D")(size, stride)
+    return Job(ours, peers, gain=_apart(shape))
 
 
 def nearest(shape: tuple[int, ...], size: int = 2) -> Job:
@@ -325,13 +332,14 @@ def masked(shape: tuple[int, ...]) -> Job:
     ours, theirs = getattr(kp, name)(), getattr(layers, name)(2)
 
     def mask(x: Any) -> Any:
-        return ops.take(x, 0, channel) > 0.2
+        return ops.take(x, 0, channel) > 0.2 * _apart(shape)
 
     def filled(x: Any) -> Any:
         y = theirs.call(ops.where(ops.expand_dims(mask(x), channel), x, -1.0))
         return ops.where(y < 0, 0.0, y)
 
-    return Job(Apply(lambda x: ours.call(x, mask(x))), {"fill + Keras": Apply(filled)})
+    peers = {"fill + Keras": Apply(filled)}
+    return Job(Apply(lambda x: ours.call(x, mask(x))), peers, gain=_apart(shape))
 
 
 def fitted(name: str, shape: tuple[int, ...]) -> tuple[int, ...]:
