@@ -179,6 +179,7 @@ class Shuffle(NamedTuple):
     channels: int | None
     dtype: str
     order: str
+    depth: int | None  # The channels of one cell of a block, whichever way it runs.
     transposed: bool = False
 
 

@@ -70,16 +70,28 @@ def graph_compiles(shape: Sequence[int | None], training: bool) -> bool:
     return known(*shape[1 if training else 0 :])
 
 
+def shuffles_plainly(job: Job, cpu: Target) -> bool:
+    """Whether this is a shuffle that TensorFlow's own transposition does best.
+
+    Without oneDNN it is up to five times slower than XLA's, unless it moves long runs.
+    """
+    if not isinstance(job, Shuffle):
+        return False
+    runs = job.order == "tensorflow" and job.axes[0].dim == 1
+    long = (job.depth or 0) * job.axes[-1].size >= FEW_CHANNELS or len(job.axes) == 1
+    return cpu.onednn or (runs and long)
+
+
 def skips_xla(
     planner: Planner, job: Job, shape: Sequence[int | None], training: bool, cpu: Target
 ) -> bool:
     """The exceptions to `graph_compiles`, which sees only the input.
 
-    They are a transposition, which XLA does worse, an output of changing size, and
-    small pools that the plain `cpu` does well. For those XLA would save under a
-    millisecond, which only counts in a model that predicts at one size again and again.
+    They are some shuffles, an output of changing size, and small pools that the plain
+    `cpu` does well. For those XLA would save under a millisecond, which only counts in
+    a model that predicts at one size again and again.
     """
-    if isinstance(job, Shuffle) or not all(axis.static for axis in job.axes):
+    if shuffles_plainly(job, cpu) or not all(axis.static for axis in job.axes):
         return True
     small = known(*shape) and math.prod(cast(list[int], shape)) < 2**21
     if not (small and isinstance(job, Windows)):
@@ -89,16 +101,20 @@ def skips_xla(
     return planner is extreme and _tiles(job) and (training or not job.steady)
 
 
-def eager_compiles(plan: Plan, calls: int, values: int, compiled: int) -> bool:
+def eager_compiles(
+    planner: Planner, job: Job, cpu: Target, calls: int, values: int, compiled: int
+) -> bool:
     """Whether eager TensorFlow should now compile a pass for one shape.
 
     It waits until the calls so far have cost about what compiling will. One call on a
-    long signal does. XLA's convolution never would.
+    long signal does. XLA's convolution never would, nor would some large shuffles.
     """
-    if plan.route is Route.CONVOLVE or compiled >= MAX_COMPILED:
+    plan, large = planner(job, cpu)[0], values > 2**21
+    loses = plan.route is Route.CONVOLVE or (large and shuffles_plainly(job, cpu))
+    if loses or compiled >= MAX_COMPILED:
         return False
     repays = calls > 2 and calls * (values + 2**19) > 2**25
-    return repays or (plan.pieces > 1 and values > 2**21)
+    return repays or (plan.pieces > 1 and large)
 
 
 def compiles_whole(plan: Plan, job: Job) -> bool:
@@ -838,13 +854,13 @@ def shuffle(job: Shuffle, target: Target) -> Plans:
     sizes = [axis.size for axis in job.axes]
     square = len(sizes) == 2 and sizes[0] == sizes[1] > 1
     legal = Route.SHUFFLE in target.kernels and square and "float" in job.dtype
-    channels = (job.channels or 0) // (1 if job.transposed else math.prod(sizes))
-    legal = legal and ((job.order == "torch") == target.autograd or channels == 1)
+    legal = legal and ((job.order == "torch") == target.autograd or job.depth == 1)
     # LiteRT transposes at most six axes. The cells that vary fastest must move first.
     order = each[:: -1 if (job.order == "torch") != job.transposed else 1]
     # XLA loops over the last axis, which should not be short. But it gives a
     # transposition of few axes to a slower library.
-    merges = job.transposed if job.order == "torch" else channels < MANY_CHANNELS
+    few = (job.depth or 0) < MANY_CHANNELS
+    merges = job.transposed if job.order == "torch" else few
     merges = merges or not target.fuses
     groups = tuple([(i,) for i in order])
     apart = Plan(Route.TRANSPOSE, style, groups=groups, merges=merges)

@@ -335,3 +335,7 @@ def test_shuffling(routes, order, size, layout):
     for forward, back in routes(with_gradient(shuffle), layout, x, y):
         assert_same(forward, y)
         assert_same(back, x)
+    unshuffle = partial(kp.ops.pixel_unshuffle, size=size, **given)
+    for forward, back in routes(with_gradient(unshuffle), layout, y, x):
+        assert_same(forward, x)
+        assert_same(back, y)

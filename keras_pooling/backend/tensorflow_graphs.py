@@ -227,7 +227,7 @@ def _eagerly(step: Step, tensors: Sequence[Tensor], target: Target) -> Tensor:
         calls = _calls(key)
         calls[0] += 1
         values = math.prod(tensors[0].shape)
-        so_far = step.planner(step.job, target)[0], calls[0], values, len(_compiled)
+        so_far = step.planner, step.job, target, calls[0], values, len(_compiled)
         if key not in _compiled and planning.eager_compiles(*so_far):
             _compiled[key] = _with_xla(step, _specs(tensors))
         if function := _compiled.get(key):  # Its own checks would double a small call.

@@ -84,8 +84,10 @@ def run_shuffling(settings: Shuffling, x: Tensor) -> Tensor:
         Axis.identity(dim, fine[dim])._replace(size=n, stride=n, outputs=coarse[dim])
         for dim, n in pairs
     ]
+    channels, dtype = described(x, layout)
+    depth = None if channels is None else fine[channel_dim(layout)]
     job = Shuffle(
-        tuple(axes), *described(x, layout), settings.order, not settings.to_space
+        tuple(axes), channels, dtype, settings.order, depth, not settings.to_space
     )
     return linear_map(shuffle, plan.shuffle, job, x)
 

@@ -28,6 +28,7 @@ from tests.helpers import (
     tensor,
     with_gradient,
 )
+from tests.strategies import to_layout
 
 pytestmark = only("tensorflow")
 if BACKEND == "tensorflow":
@@ -190,6 +191,38 @@ def test_eager_calls_compile_late_and_few_shapes(monkeypatch):
     for _ in range(80):
         assert plain(kp.ops.max_pool(single([1, 2, 3]))) == [2]
     assert len(graphs._compiled) == 5
+
+
+@pytest.mark.parametrize(
+    ("onednn", "order", "layout", "channels", "compiles"),
+    [
+        (True, "torch", "channels_last", 4, False),
+        (False, "torch", "channels_last", 4, True),
+        (False, "tensorflow", "channels_last", 3, True),
+        (False, "tensorflow", "channels_last", 4, False),
+        (False, "tensorflow", "channels_first", 4, True),
+    ],
+)
+def test_shuffles_compile_where_a_plain_transposition_is_slow(
+    onednn, order, layout, channels, compiles, monkeypatch
+):
+    monkeypatch.setattr(graphs, "_compiled", {})
+    monkeypatch.setattr(graphs, "CPU", graphs.CPU._replace(onednn=onednn))
+    coarse = noise(2, 300, 301, 4 * channels)
+    cells = coarse.reshape(2, 300, 301, channels, 4).swapaxes(3, 4)
+    cells = cells.reshape(coarse.shape) if order == "torch" else coarse
+    fine = array(tf.nn.depth_to_space(cells, 2))
+    x, g = (tensor(to_layout(a, layout)) for a in (coarse, fine))
+    both = with_gradient(
+        lambda x: kp.ops.pixel_shuffle(x, order=order, data_format=layout)
+    )
+    traced = tf.function(both).get_concrete_function(x, g)
+    for y, back in [traced(x, g), *[both(x, g) for _ in range(15)]]:
+        assert_same(y, array(g))
+        assert_same(back, array(x))
+    library = traced.graph.as_graph_def().library.function
+    assert sum(f.attr["_XlaMustCompile"].b for f in library) == 2 * compiles
+    assert len(graphs._compiled) == 2 * compiles
 
 
 def operations_on_a_gpu(graph):
