@@ -358,10 +358,9 @@ def masked_winners(job: Windows, target: Target) -> Plans:
 def masked_gradient(job: Windows, target: Target) -> Plans:
     """`pool_gradient`, with the indices among the unmasked cells."""
     found = masked_winners(job, target)[0]
-    return tuple(
-        plan._replace(parts=(found, *plan.parts[1:]))
-        for plan in pool_gradient(job, target)
-    )
+    # Such indices take several passes, so they lose to a kernel even without oneDNN.
+    plans = pool_gradient(job, target._replace(onednn=True))
+    return tuple([plan._replace(parts=(found, *plan.parts[1:])) for plan in plans])
 
 
 @_cached
