@@ -209,9 +209,7 @@ def test_shuffles_compile_where_a_plain_transposition_is_slow(
     monkeypatch.setattr(graphs, "_compiled", {})
     monkeypatch.setattr(graphs, "CPU", graphs.CPU._replace(onednn=onednn))
     coarse = noise(2, 300, 301, 4 * channels)
-    cells = coarse.reshape(2, 300, 301, channels, 4).swapaxes(3, 4)
-    cells = cells.reshape(coarse.shape) if order == "torch" else coarse
-    fine = array(tf.nn.depth_to_space(cells, 2))
+    fine = reference.shuffle(coarse, (2, 2), order)
     x, g = (tensor(to_layout(a, layout)) for a in (coarse, fine))
     both = with_gradient(
         lambda x: kp.ops.pixel_shuffle(x, order=order, data_format=layout)
