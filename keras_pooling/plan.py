@@ -45,6 +45,8 @@ MAX_RESIZED = 2**20
 MAX_ROUNDED = 2**8
 # With fewer values than this in a sample, the number of operations decides the time.
 SMALL = 2**16
+# Around this many values in a batch, a pass over memory starts to take milliseconds.
+LARGE = 2**21
 # The most passes that eager TensorFlow compiles. It keeps 0.4 MB of each for ever.
 MAX_COMPILED = 128
 # A long signal runs in pieces of about this many cells, if it has this many of them.
@@ -93,7 +95,7 @@ def skips_xla(
     """
     if shuffles_plainly(job, cpu) or not all(axis.static for axis in job.axes):
         return True
-    small = known(*shape) and math.prod(cast(list[int], shape)) < 2**21
+    small = known(*shape) and math.prod(cast(list[int], shape)) < LARGE
     if not (small and isinstance(job, Windows)):
         return False
     if cpu.onednn and _many_channels(job) and extreme(job, cpu)[0].route is Route.POOL:
@@ -109,7 +111,7 @@ def eager_compiles(
     It waits until the calls so far have cost about what compiling will. One call on a
     long signal does. XLA's convolution never would, nor would some large shuffles.
     """
-    plan, large = planner(job, cpu)[0], values > 2**21
+    plan, large = planner(job, cpu)[0], values > LARGE
     loses = plan.route is Route.CONVOLVE or (large and shuffles_plainly(job, cpu))
     if loses or compiled >= MAX_COMPILED:
         return False
@@ -359,7 +361,7 @@ def masked_gradient(job: Windows, target: Target) -> Plans:
     """`pool_gradient`, with the indices among the unmasked cells."""
     found = masked_winners(job, target)[0]
     # Such indices take several passes, so they lose to a kernel even without oneDNN.
-    plans = pool_gradient(job, target._replace(onednn=True))
+    plans = _gradients(job, target, prefers_kernel=True)
     return tuple([plan._replace(parts=(found, *plan.parts[1:])) for plan in plans])
 
 
@@ -481,19 +483,22 @@ def pick(job: Windows, target: Target) -> Plans:
     return tuple([plan._replace(parts=parts) for plan in plans])
 
 
-@_cached
-def pool_gradient(job: Windows, target: Target) -> Plans:
-    """The gradient of pooling, from the pool's input."""
+def _gradients(job: Windows, target: Target, prefers_kernel: bool) -> Plans:
     legal = _pools_natively(job, target, Route.POOL_GRADIENT)
     legal = legal and len(job.axes) < 3 and job.padding != "other"
-    # Without overlap, the indices are as quick, and an unpooling can share them.
-    wanted = target.onednn or job.overlap > 1 or _is_small(job)
-    wanted = wanted and not _is_dense(job)
+    wanted = prefers_kernel and not _is_dense(job)
     parts = winners(job, target)[0], place(job, target)[0]
     return _ranked(
         (_kernel(Route.POOL_GRADIENT, job, target, "late"), legal, wanted),
         (Plan(Route.BY_INDICES, _style(job, target), parts=parts), True, True),
     )
+
+
+@_cached
+def pool_gradient(job: Windows, target: Target) -> Plans:
+    """The gradient of pooling, from the pool's input."""
+    # Without overlap, the indices are as quick, and an unpooling can share them.
+    return _gradients(job, target, target.onednn or job.overlap > 1 or _is_small(job))
 
 
 @_cached
