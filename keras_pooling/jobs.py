@@ -176,10 +176,9 @@ class Shuffle(NamedTuple):
     """Moving channels into blocks of `size` cells. Its transpose is its reverse."""
 
     axes: tuple[Axis, ...]
-    channels: int | None
+    channels: int | None  # Of one cell of a block, whichever way it runs.
     dtype: str
     order: str
-    depth: int | None  # The channels of one cell of a block, whichever way it runs.
     transposed: bool = False
 
 

@@ -80,7 +80,7 @@ def shuffles_plainly(job: Job, cpu: Target) -> bool:
     if not isinstance(job, Shuffle):
         return False
     runs = job.order == "tensorflow" and job.axes[0].dim == 1
-    long = (job.depth or 0) * job.axes[-1].size >= FEW_CHANNELS or len(job.axes) == 1
+    long = (job.channels or 0) * job.axes[-1].size >= FEW_CHANNELS or len(job.axes) == 1
     return cpu.onednn or (runs and long)
 
 
@@ -858,12 +858,12 @@ def shuffle(job: Shuffle, target: Target) -> Plans:
     sizes = [axis.size for axis in job.axes]
     square = len(sizes) == 2 and sizes[0] == sizes[1] > 1
     legal = Route.SHUFFLE in target.kernels and square and "float" in job.dtype
-    legal = legal and ((job.order == "torch") == target.autograd or job.depth == 1)
+    legal = legal and ((job.order == "torch") == target.autograd or job.channels == 1)
     # LiteRT transposes at most six axes. The cells that vary fastest must move first.
     order = each[:: -1 if (job.order == "torch") != job.transposed else 1]
     # XLA loops over the last axis, which should not be short. But it gives a
     # transposition of few axes to a slower library.
-    few = (job.depth or 0) < MANY_CHANNELS
+    few = (job.channels or 0) < MANY_CHANNELS
     merges = job.transposed if job.order == "torch" else few
     merges = merges or not target.fuses
     groups = tuple([(i,) for i in order])

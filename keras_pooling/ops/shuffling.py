@@ -85,10 +85,8 @@ def run_shuffling(settings: Shuffling, x: Tensor) -> Tensor:
         for dim, n in pairs
     ]
     channels, dtype = described(x, layout)
-    depth = None if channels is None else fine[channel_dim(layout)]
-    job = Shuffle(
-        tuple(axes), channels, dtype, settings.order, depth, not settings.to_space
-    )
+    channels = None if channels is None else fine[channel_dim(layout)]
+    job = Shuffle(tuple(axes), channels, dtype, settings.order, not settings.to_space)
     return linear_map(shuffle, plan.shuffle, job, x)
 
 
