@@ -239,7 +239,9 @@ def matching(shape: tuple[int, ...]) -> Job:
         return ready if tuple(x.shape) == shape else x[:0][crop]
 
     ours = Apply(lambda x: layer.call([x, reference(x)]))
-    return Job(ours, {"slice": Apply(lambda x: x[crop])})
+    # A view would cost nothing, and leave the copy to the next layer.
+    plain = Plain(lambda x: x[(..., *[slice(-1)] * (x.ndim - 2))].clone())
+    return Job(ours, {"slice": Apply(lambda x: x[crop]), "PyTorch": plain})
 
 
 def averaging(
@@ -328,17 +330,22 @@ def whole(shape: tuple[int, ...]) -> Job:
 
 def masked(shape: tuple[int, ...]) -> Job:
     channel = channel_dim(keras.config.image_data_format())
-    name = f"MaxPooling{len(shape) - 2}D"
+    name, least = f"MaxPooling{len(shape) - 2}D", 0.2 * _apart(shape)
     ours, theirs = getattr(kp, name)(), getattr(layers, name)(2)
 
     def mask(x: Any) -> Any:
-        return ops.take(x, 0, channel) > 0.2 * _apart(shape)
+        return ops.take(x, 0, channel) > least
 
     def filled(x: Any) -> Any:
         y = theirs.call(ops.where(ops.expand_dims(mask(x), channel), x, -1.0))
         return ops.where(y < 0, 0.0, y)
 
-    peers = {"fill + Keras": Apply(filled)}
+    def plain(x: Any) -> Any:
+        pool = getattr(functional, f"max_pool{x.ndim - 2}d")
+        y = pool(x.where(x[:, :1] > least, -1.0), 2)
+        return y.where(y >= 0, 0.0)
+
+    peers = {"fill + Keras": Apply(filled), "PyTorch": Plain(plain)}
     return Job(Apply(lambda x: ours.call(x, mask(x))), peers, gain=_apart(shape))
 
 
