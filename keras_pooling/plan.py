@@ -352,7 +352,7 @@ def masked_winners(job: Windows, target: Target) -> Plans:
     """The indices, among the unmasked cells."""
     style = _style(job, target)
     wide, mask = job._replace(dtype=style.work), job.on_mask(mask_dtype(target))
-    parts = winners(wide, target), pick(wide, target), winners(mask, target)
+    parts = winners(wide, target), winners(mask, target)
     return (Plan(Route.BY_INDICES, style, parts=tuple([p[0] for p in parts])),)
 
 

@@ -9,7 +9,7 @@ from keras_pooling.backend import backend
 from keras_pooling.hints import Tensor
 from keras_pooling.jobs import Windows
 from keras_pooling.passes import pooling
-from keras_pooling.passes.tensors import cast, select, shape_of, stored
+from keras_pooling.passes.tensors import cast, select, stored
 from keras_pooling.routes import Plan, Style
 
 
@@ -73,18 +73,17 @@ def pick(plan: Plan, job: Windows, x: Tensor, indices: Tensor, kept: Tensor) -> 
 
 def place(plan: Plan, job: Windows, y: Tensor, indices: Tensor, kept: Tensor) -> Tensor:
     """No gradient may reach the first cell of a wholly masked window."""
-    return pooling.place(plan, job, select(plan.style, kept, y), indices)
+    y = stored(plan.style, select(plan.style, kept, y))
+    return pooling.place(plan, job, y, indices)
 
 
 def winners(plan: Plan, job: Windows, x: Tensor, mask: Tensor) -> Tensor:
     """The number of each window's first best unmasked cell, if it has one."""
-    style, (find, read, first) = plan.style, plan.parts
+    style, (find, first) = plan.style, plan.parts
     x, wide = filled(style, job, x, mask)[0], job._replace(dtype=style.work)
     found = stored(style, pooling.winners(find, wide, x))
-    # Where the unmasked cells are as bad as can be, a masked one may have won the tie.
-    flags = ops.broadcast_to(cast(mask, style.work), shape_of(x))
-    tied = pooling.pick(read, wide, flags, found) == 0
     on_mask = job.on_mask(first.style.work)
     unmasked = stored(style, pooling.winners(first, on_mask, cast(mask, on_mask.dtype)))
-    numbers = (cast(indices, style.counter) for indices in (unmasked, found))
-    return cast(backend.where(tied, *numbers), job.index_dtype)
+    # A masked cell wins only if all cells tie, so it lies before every unmasked one.
+    unmasked, found = (cast(indices, style.counter) for indices in (unmasked, found))
+    return cast(backend.where(found < unmasked, unmasked, found), job.index_dtype)
