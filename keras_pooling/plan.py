@@ -617,8 +617,10 @@ def filters(job: Filters, target: Target) -> Plans:
         return _ranked(*kernels, *_tables(job, target, readers, grows))
 
     widths = [fir.width for fir in firs]
-    # Past this many taps in all, one convolution loses to one for each axis.
-    most = MAX_TERMS if target.eager and not target.cpu else 9
+    # Past this many taps in all, one convolution loses to one for each axis. On a GPU,
+    # and in shrinking a volume, each convolution costs more than its taps do.
+    volume = len(firs) == 3 and max(scales) <= 1
+    most = MAX_TERMS if target.eager and (volume or not target.cpu) else 9
     legal = Route.DEPTHWISE in target.kernels and (
         target.autograd or (len(firs) < 3 and len(set(scales)) == 1 and scales[0] <= 1)
     )
