@@ -25,6 +25,7 @@ class Windows(NamedTuple):
     trusted: bool = True  # Is each index known to name a real cell?
     steady: bool = True  # False in a model that was built for free sizes.
     masked: bool = False  # For global pooling.
+    indexed: bool = False  # For a pool: must it give its indices too?
 
     @property
     def cells(self) -> int:

@@ -268,23 +268,49 @@ def _is_small(job: Job) -> bool:
     return known(*sizes) and math.prod(sizes) < SMALL
 
 
+def _reads(job: Windows, target: Target) -> list[float]:
+    """How often PyTorch's kernel reads a cell, for each axis. Few windows read few."""
+    if not (target.eager and target.cpu):
+        return [axis.overlap for axis in job.axes]
+    return [min(a.overlap, a.outputs * a.size / max(a.length, 1)) for a in job.axes]
+
+
+def _in_vectors(job: Windows, target: Target) -> bool:
+    """Whether it can read the channels of a cell at once, which is far quicker."""
+    return target.eager and target.cpu and (job.channels or 0) >= FEW_CHANNELS
+
+
 def _with_indices(job: Windows, target: Target) -> _Option:
     legal = Route.POOL_WITH_INDICES in target.kernels and "float" in job.dtype
     legal = legal and all(known(a.before) and a.before <= a.size // 2 for a in job.axes)
     relays = _slow_last(job, target) and job.overlap > 1
     relays = relays or _slow_first(job, target, FEW_CHANNELS // 2)
+    reads, vectors = math.prod(_reads(job, target)), _in_vectors(job, target)
+    relays = relays or (vectors and job.axes[0].dim == 2 and reads > 9)
     plan = Plan(Route.POOL_WITH_INDICES, _style(job, target), relays=relays)
-    return plan, legal, job.overlap <= 64
+    return plan, legal, reads <= (512 if vectors else 64)
+
+
+def _saves_reads(job: Windows, target: Target) -> bool:
+    """Whether that kernel is quickest along one axis at a time."""
+    reads = _reads(job, target)
+    least, most = (50, 512) if _in_vectors(job, target) else (20, 32)
+    saves = math.prod(reads) > least and sum(reads) <= most
+    return saves and target.eager and target.cpu and not job.indexed
 
 
 @_cached
 def pooling(job: Windows, target: Target) -> Plans:
     """How a pool and its derivatives are put together from passes."""
     style = _style(job, target)
-    if target.autograd:
-        scatter = Plan(Route.SCATTER, style)
-        return _ranked(_with_indices(job, target), (scatter, True, True))
     several = sum(not axis.is_identity for axis in job.axes) > 1
+    if target.autograd:
+        kernel, legal, wanted = _with_indices(job, target)
+        return _ranked(
+            (Plan(Route.BY_AXES, style), legal and several, _saves_reads(job, target)),
+            (kernel, legal, wanted),
+            (Plan(Route.SCATTER, style), True, True),
+        )
     each, limit = max(axis.overlap for axis in job.axes), _overlap_limit(target)
     own = pool_gradient(job, target)[0].route is Route.POOL_GRADIENT
     return _ranked(
@@ -602,7 +628,9 @@ def filters(job: Filters, target: Target) -> Plans:
     # PyTorch's linear kernel, and the transpose of TensorFlow's, go cell by cell.
     least = FEW_CHANNELS if target.autograd else 2 * MANY_CHANNELS
     quick = _many_channels(job, least) or not (target.autograd or job.transposed)
-    quick = quick or (target.autograd and (len(firs) == 1 or not target.cpu))
+    # On a signal or a gray image, PyTorch's convolution is no better.
+    lone = len(firs) == 1 or (image and job.channels == 1 and target.eager)
+    quick = quick or (target.autograd and (lone or not target.cpu))
     two_taps = _kernel(
         Route.LINEAR, job, target, "sizes" if job.transposed else "input"
     )

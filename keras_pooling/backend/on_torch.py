@@ -59,6 +59,13 @@ def _first(x: Tensor, axes: Sequence[Axis | Line | Stretch]) -> Tensor:
     return x.movedim(x.ndim - 1, 1) if axes[0].dim == 1 else x
 
 
+def _for_pool(x: Tensor, axes: Sequence[Axis]) -> Tensor:
+    """`_first`. A lone channel fits either layout, and pools quicker if first."""
+    if axes[0].dim == 1 and backend.target(x) == EAGER and x.shape[-1] == 1:
+        return x.squeeze(-1).unsqueeze(1)
+    return _first(x, axes)
+
+
 def _last(x: Tensor, axes: Sequence[Axis | Line | Stretch]) -> Tensor:
     """The reverse of `_first`."""
     return x.movedim(1, x.ndim - 1) if axes[0].dim == 1 else x
@@ -387,7 +394,7 @@ class Torch(Backend):
             else (a.size - 1) * a.dilation * (not a.unpadded)
             for a in axes
         ]
-        x = _padded(_first(x if job.largest else -x, axes), ends, -math.inf)
+        x = _padded(_for_pool(x if job.largest else -x, axes), ends, -math.inf)
         pool = functools.partial(
             getattr(functional, f"max_pool{len(axes)}d"),
             kernel_size=[axis.size for axis in axes],
@@ -433,7 +440,7 @@ class Torch(Backend):
 
     def average(self, job: Windows, x: Tensor) -> Tensor:
         y = getattr(functional, f"avg_pool{len(job.axes)}d")(
-            _first(x, job.axes),
+            _for_pool(x, job.axes),
             kernel_size=[axis.size for axis in job.axes],
             stride=[axis.stride for axis in job.axes],
             padding=[axis.before for axis in job.axes],

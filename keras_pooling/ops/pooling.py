@@ -83,7 +83,8 @@ def prepare(
 
 
 def _pool(job: Windows, x: Tensor, return_indices: bool) -> tuple[Tensor, Tensor]:
-    route = (chosen := backend.plan(plan.pooling, job, x)).route
+    asked = job._replace(indexed=True) if return_indices else job
+    route = (chosen := backend.plan(plan.pooling, asked, x)).route
     if route is Route.POOL_WITH_INDICES:
         pool = functools.partial(backend.pool_with_indices, job, wanted=return_indices)
         return by_kernel(chosen, job, pool, x)

@@ -6,7 +6,7 @@ import pytest
 
 import keras_pooling as kp
 from keras_pooling import plan
-from tests import zoo
+from tests import reference, zoo
 from tests.helpers import (
     array,
     assert_close,
@@ -16,10 +16,12 @@ from tests.helpers import (
     noise,
     only,
     single,
+    small_numbers,
     tensor,
+    with_gradient,
 )
 from tests.strategies import to_layout
-from tests.test_routes import PLANNERS
+from tests.test_routes import PLANNERS, window
 
 pytestmark = only("torch")
 functions = pytest.mark.parametrize(
@@ -80,6 +82,39 @@ def test_forward_mode(function, channels):
     x, direction = map(tensor, zoo.distinct(channels))
     _, tangent = needs("torch").func.jvp(function, (x,), (direction,))
     assert_close(tangent, array(zoo.slope(function, x, direction)), 2e-2)
+
+
+@pytest.mark.parametrize("layout", ["channels_last", "channels_first"])
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize(
+    ("shape", "settings"),
+    [
+        ((1, 10, 9, 8), (9, 1, "same")),
+        ((1, 10, 11, 8), (9, 1, "valid")),
+        ((1, 13, 12, 2), (6, 1, "same")),
+        ((2, 12, 15, 1), (5, 2, ((2, 1), (0, 2)), True, 2)),
+        ((1, 5, 6, 4, 1), (3, 1, "same")),
+        ((1, 90, 8), (70, 1, "same")),
+    ],
+)
+def test_large_windows_and_lone_channels(shape, settings, largest, layout):
+    rng, geometry = np.random.default_rng(0), window(len(shape) - 2, *settings)
+    x = small_numbers(rng, shape)
+    x[:, :5, ..., 0] = -np.inf if largest else np.inf  # Whole windows of it.
+    x.flat[[-1, -1 - 2 * shape[-1]]] = np.nan
+    values, indices = reference.pool(x, largest, **geometry)
+    g = small_numbers(rng, values.shape)
+    back = reference.unpool(g, indices, shape[1:-1], add=True, **geometry)
+
+    def pool(x, **given):
+        function = kp.ops.max_pool if largest else kp.ops.min_pool
+        return function(x, data_format=layout, **geometry, **given)
+
+    x, g = (tensor(to_layout(a, layout).copy()) for a in (x, g))
+    found = *with_gradient(pool)(x, g), *pool(x, return_indices=True)
+    for y, wanted in zip(found, (values, back, values, indices), strict=True):
+        assert_same(y, to_layout(wanted, layout))
+        assert layout == "channels_last" or y is found[1] or y.is_contiguous()
 
 
 def test_a_hessian():
