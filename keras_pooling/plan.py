@@ -270,7 +270,7 @@ def _is_small(job: Job) -> bool:
 
 def _reads(job: Windows, target: Target) -> list[float]:
     """How often PyTorch's kernel reads a cell, for each axis. Few windows read few."""
-    if not (target.eager and target.cpu):
+    if not (target.eager and target.cpu and all(axis.static for axis in job.axes)):
         return [axis.overlap for axis in job.axes]
     return [min(a.overlap, a.outputs * a.size / max(a.length, 1)) for a in job.axes]
 
