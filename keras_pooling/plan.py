@@ -151,9 +151,9 @@ def _many_channels(job: Job, least: int = MANY_CHANNELS) -> bool:
     return job.axes[0].dim == 1 and (job.channels or 0) >= least
 
 
-def _repays_copies(job: Job, target: Target) -> bool:
+def _repays_copies(job: Job, target: Target, reads: float = 1) -> bool:
     """Whether a slow layout costs PyTorch's CPU kernels more than copies would."""
-    return target.eager and target.cpu and not _is_small(job)
+    return target.eager_cpu and not _is_small(job, reads)
 
 
 def _slow_last(job: Job, target: Target) -> bool:
@@ -163,10 +163,10 @@ def _slow_last(job: Job, target: Target) -> bool:
     )
 
 
-def _slow_first(job: Job, target: Target, least: int) -> bool:
+def _slow_first(job: Job, target: Target, least: int, reads: float = 1) -> bool:
     """Those for channels first lose to the others from that many channels on."""
     slow = job.axes[0].dim == 2 and (job.channels or 0) >= least
-    return slow and _repays_copies(job, target)
+    return slow and _repays_copies(job, target, reads)
 
 
 def _pieces(job: Job, target: Target) -> int:
@@ -263,30 +263,31 @@ def _tiles(job: Windows) -> bool:
     return tiles and job.padding == "valid"
 
 
-def _is_small(job: Job) -> bool:
+def _is_small(job: Job, reads: float = 1) -> bool:
+    """Whether a sample is little work, if each value is read that many times."""
     sizes: list[Size] = [job.channels, *[axis.length for axis in job.axes]]
-    return known(*sizes) and math.prod(sizes) < SMALL
+    return known(*sizes) and math.prod(sizes) * max(reads, 1) < SMALL
 
 
 def _reads(job: Windows, target: Target) -> list[float]:
     """How often PyTorch's kernel reads a cell, for each axis. Few windows read few."""
-    if not (target.eager and target.cpu and all(axis.static for axis in job.axes)):
+    if not target.eager_cpu:
         return [axis.overlap for axis in job.axes]
     return [min(a.overlap, a.outputs * a.size / max(a.length, 1)) for a in job.axes]
 
 
 def _in_vectors(job: Windows, target: Target) -> bool:
     """Whether it can read the channels of a cell at once, which is far quicker."""
-    return target.eager and target.cpu and (job.channels or 0) >= FEW_CHANNELS
+    return target.eager_cpu and (job.channels or 0) >= FEW_CHANNELS
 
 
 def _with_indices(job: Windows, target: Target) -> _Option:
     legal = Route.POOL_WITH_INDICES in target.kernels and "float" in job.dtype
     legal = legal and all(known(a.before) and a.before <= a.size // 2 for a in job.axes)
-    relays = _slow_last(job, target) and job.overlap > 1
-    relays = relays or _slow_first(job, target, FEW_CHANNELS // 2)
     reads, vectors = math.prod(_reads(job, target)), _in_vectors(job, target)
-    relays = relays or (vectors and job.axes[0].dim == 2 and reads > 9)
+    relays = _slow_last(job, target) and job.overlap > 1
+    saved = reads if vectors else 1  # Vectors gain at every read.
+    relays = relays or _slow_first(job, target, FEW_CHANNELS // 2, saved)
     plan = Plan(Route.POOL_WITH_INDICES, _style(job, target), relays=relays)
     return plan, legal, reads <= (512 if vectors else 64)
 
@@ -296,7 +297,7 @@ def _saves_reads(job: Windows, target: Target) -> bool:
     reads = _reads(job, target)
     least, most = (50, 512) if _in_vectors(job, target) else (20, 32)
     saves = math.prod(reads) > least and sum(reads) <= most
-    return saves and target.eager and target.cpu and not job.indexed
+    return saves and target.eager_cpu and not job.indexed
 
 
 @_cached
@@ -820,7 +821,7 @@ def _resize_kernels(job: Resizing, target: Target) -> list[_Option]:
     plan = _kernel(Route.LINEAR, job, target)
     plan = plan._replace(relays=_resizes_relaid(job, target))
     # On float64, PyTorch rounds only the positions that are very near a cell.
-    doubles = target.eager and target.cpu and all(a.length <= 2**10 for a in axes)
+    doubles = target.eager_cpu and all(a.length <= 2**10 for a in axes)
     if doubles and not fits:
         plan, fits = plan._replace(style=plan.style._replace(work="float64")), True
     legal = sized and fits and _resizable(job)
@@ -833,7 +834,7 @@ def _resize_kernels(job: Resizing, target: Target) -> list[_Option]:
 def _nearest_kernel(job: Resizing, target: Target) -> _Option:
     """PyTorch's, where its float32 can tell every position from the next cell."""
     legal = job.kernel == "nearest" and job.align != "corners" and "float" in job.dtype
-    legal = legal and target.eager and target.cpu
+    legal = legal and target.eager_cpu
     for axis in job.axes if legal else ():
         a, d = axis.slope(job.align)
         legal = legal and axis.length * d // math.gcd(a, d) <= 2**19

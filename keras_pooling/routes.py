@@ -45,6 +45,10 @@ class Target(NamedTuple):
     autograd: bool = False
     eager: bool = False  # Does it never see a graph?
 
+    @property
+    def eager_cpu(self) -> bool:
+        return self.eager and self.cpu
+
 
 class Style(NamedTuple):
     """How the arithmetic is spelled."""

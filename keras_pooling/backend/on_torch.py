@@ -60,8 +60,11 @@ def _first(x: Tensor, axes: Sequence[Axis | Line | Stretch]) -> Tensor:
 
 
 def _for_pool(x: Tensor, axes: Sequence[Axis]) -> Tensor:
-    """`_first`. A lone channel fits either layout, and pools quicker if first."""
-    if axes[0].dim == 1 and backend.target(x) == EAGER and x.shape[-1] == 1:
+    """`_first`. A lone channel is in either layout at once, so no plan need copy it.
+
+    Pools are quicker if its strides say channels first. Long filters are slower.
+    """
+    if axes[0].dim == 1 and backend.target(x).eager_cpu and x.shape[-1] == 1:
         return x.squeeze(-1).unsqueeze(1)
     return _first(x, axes)
 
