@@ -253,11 +253,6 @@ def _pools_natively(job: Windows, target: Target, route: Route) -> bool:
     return route in target.kernels and floats and all(a.dilation == 1 for a in job.axes)
 
 
-def _is_dense(job: Windows) -> bool:
-    """Whether reading every cell of every window, as kernels do, loses to stages."""
-    return any(axis.overlap > 3 for axis in job.axes)
-
-
 def _tiles(job: Windows) -> bool:
     tiles = all(axis.size == axis.stride and axis.dilation == 1 for axis in job.axes)
     return tiles and job.padding == "valid"
@@ -270,14 +265,19 @@ def _is_small(job: Job, reads: float = 1) -> bool:
 
 
 def _reads(job: Windows, target: Target) -> list[float]:
-    """How often PyTorch's kernel reads a cell, for each axis. Few windows read few."""
+    """How often a kernel reads a cell, for each axis. Few windows read few."""
     if not target.eager_cpu:
         return [axis.overlap for axis in job.axes]
     return [min(a.overlap, a.outputs * a.size / max(a.length, 1)) for a in job.axes]
 
 
+def _is_dense(job: Windows, target: Target) -> bool:
+    """Whether reading every cell of every window, as kernels do, loses to stages."""
+    return max(_reads(job, target)) > 3
+
+
 def _in_vectors(job: Windows, target: Target) -> bool:
-    """Whether it can read the channels of a cell at once, which is far quicker."""
+    """Whether PyTorch's kernel can read a cell's channels at once: far quicker."""
     return target.eager_cpu and (job.channels or 0) >= FEW_CHANNELS
 
 
@@ -327,7 +327,7 @@ def extreme(job: Windows, target: Target) -> Plans:
     legal = _pools_natively(job, target, Route.POOL)
     # Other kernels go cell by cell, which takes many channels to be quick.
     wanted = target.onednn or _many_channels(job) or _is_small(job)
-    wanted = wanted and not _is_dense(job)
+    wanted = wanted and not _is_dense(job, target)
     if target.fuses:
         # XLA runs such a pool in one loop with the convolutions around it, which
         # can halve a model's time. With fewer channels it gains nothing by that.
@@ -513,7 +513,7 @@ def pick(job: Windows, target: Target) -> Plans:
 def _gradients(job: Windows, target: Target, prefers_kernel: bool) -> Plans:
     legal = _pools_natively(job, target, Route.POOL_GRADIENT)
     legal = legal and len(job.axes) < 3 and job.padding != "other"
-    wanted = prefers_kernel and not _is_dense(job)
+    wanted = prefers_kernel and not _is_dense(job, target)
     parts = winners(job, target)[0], place(job, target)[0]
     return _ranked(
         (_kernel(Route.POOL_GRADIENT, job, target, "late"), legal, wanted),
@@ -593,9 +593,12 @@ def blocks(job: Blocks, target: Target) -> Plans:
         legal = Route.NEAREST in target.kernels and aligned and _resizable(job)
         legal = legal and (static or job.whole)
         copies = Plan(Route.COPY, style, groups=tuple([(i,) for i in order]))
-        few = _slow_last(job, target) and max(axis.stride for axis in axes) <= 4
-        nearest = Plan(Route.NEAREST, style)
-        return _ranked((copies, legal and few, True), (nearest, legal, True), *tables)
+        slow, few = _slow_last(job, target), max(axis.stride for axis in axes) <= 4
+        return _ranked(
+            (copies, legal and slow and few, True),
+            (Plan(Route.NEAREST, style), legal, not slow or len(axes) == 1),
+            *tables,
+        )
     # Padding two axes at once is one pass, but a slow one on short runs of memory.
     at_once = _many_channels(job) or target.autograd or target.exported
     groups = [order[:2], order[2:]] if at_once else [(i,) for i in order]
@@ -718,8 +721,9 @@ def sums(job: Sums, target: Target) -> Plans:
         free = not all(axis.static for axis in axes)
         pads = guarded = free and len(axes) < 3 and not target.fuses
         automatic = not guarded
-    apart = dilated or (_is_dense(windows) and not target.exported)
-    groups = tuple([(i,) for i in each]) if apart else (each,)
+    apart = dilated or (_is_dense(windows, target) and not target.exported)
+    alone = tuple([(i,) for i in each if not axes[i].is_identity])
+    groups = alone if apart and alone else (each,)
     relays = (len(axes) < 3 or overlap > 2) and _slow_first(job, target, FEW_CHANNELS)
     pool = Plan(Route.POOL, style, automatic=automatic, groups=groups, relays=relays)
     padded = pool._replace(route=Route.PAD)
@@ -788,7 +792,11 @@ def seldom_falls_back(job: Job) -> bool:
 
 
 def _resizes_relaid(job: Resizing, target: Target) -> bool:
-    return _slow_last(job, target) or _slow_first(job, target, MANY_CHANNELS)
+    if not _slow_last(job, target):
+        return _slow_first(job, target, MANY_CHANNELS)
+    # A copy moves every cell, of which a kernel that shrinks may skip most.
+    kept = math.prod([axis.outputs / max(axis.length, 1) for axis in job.axes])
+    return kept >= 0.5 or (job.antialias and job.kernel != "nearest")
 
 
 def _resize_kernels(job: Resizing, target: Target) -> list[_Option]:

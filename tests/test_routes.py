@@ -296,6 +296,14 @@ def test_averages(routes, lengths, geometry, counts_padding, channels, layout):
     check_linear(routes, function, matrices, channels, layout)
 
 
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_averages_along_one_axis_of_two(routes, dilation):
+    geometry = window(2, 1, 1, "same", dilation=dilation) | {"pool_size": (1, 4)}
+    matrices = reference.mean_matrices((3, 9), False, **geometry)
+    function = with_gradient(partial(kp.ops.average_pool, **geometry))
+    check_linear(routes, function, matrices, 2, LAST)
+
+
 @pytest.mark.parametrize(
     ("axes", "method", "channels", "layout"),
     [

@@ -172,6 +172,7 @@ def test_no_thread_of_a_gpu_pools_a_large_image_alone(side, by_kernel, monkeypat
     [
         ("min_pool", (3, 2), (2, 9, 8, 3), "channels_last"),
         ("nn_upsample", ((2, 3),), (2, 9, 8, 2), "channels_last"),
+        ("nn_upsample", ((5, 1),), (2, 4, 3, 3), "channels_last"),
         ("resize", (13,), (2, 9, 8, 3), "channels_last"),
         ("resize", (13, "nearest"), (2, 9, 3), "channels_last"),
         ("average_pool", (3, 1, "same"), (2, 8, 9, 8), "channels_first"),
