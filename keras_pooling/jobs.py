@@ -172,6 +172,11 @@ class Resizing(NamedTuple):
     cubic_a: float
     transposed: bool = False
 
+    @property
+    def smooths(self) -> bool:
+        """Whether shrinking widens the kernel. "nearest" ignores `antialias`."""
+        return self.antialias and self.kernel != "nearest"
+
 
 class Shuffle(NamedTuple):
     """Moving channels into blocks of `size` cells. Its transpose is its reverse."""

@@ -761,7 +761,7 @@ def whole_factors(job: Resizing) -> tuple[bool, tuple[int, ...]]:
         axis.static and axis.outputs * (a // d) == axis.length and a % d == 0
         for axis, (a, d) in zip(job.axes, slopes, strict=True)
     )
-    shrinks = job.antialias and job.kernel != "nearest" and max(factors) <= 2**8
+    shrinks = job.smooths and max(factors) <= 2**8
     return False, factors if divides and shrinks else ()
 
 
@@ -796,7 +796,7 @@ def _resizes_relaid(job: Resizing, target: Target) -> bool:
         return _slow_first(job, target, MANY_CHANNELS)
     # A copy moves every cell, of which a kernel that shrinks may skip most.
     kept = math.prod([axis.outputs / max(axis.length, 1) for axis in job.axes])
-    return kept >= 0.5 or (job.antialias and job.kernel != "nearest")
+    return kept >= 0.5 or job.smooths
 
 
 def _resize_kernels(job: Resizing, target: Target) -> list[_Option]:
@@ -863,7 +863,7 @@ def resize(job: Resizing, target: Target) -> Plans:
         if axis.static or (axis.ratio and job.align != "corners"):
             inputs, outputs = axis.slope(job.align)
             spacing = max(inputs, 0.5) / outputs
-        if job.antialias and job.kernel != "nearest":
+        if job.smooths:
             taps *= max(spacing, 1)
         count = taps / spacing + 1 if job.transposed else taps
         terms.append(MAX_TERMS + 1 if math.isnan(count) else math.ceil(count))
