@@ -132,6 +132,17 @@ def eager_sparse(values: int) -> bool:
     return values >= 2**19
 
 
+def joined_rows(outer: int, inner: int) -> int:
+    """How many of `outer` rows of `inner` values PyTorch's sparse product moves as one.
+
+    Transposing so few at a time stays in the cache. A divisor saves padding.
+    """
+    if inner >= FEW_CHANNELS or outer < 2:
+        return 1
+    fewest = min(outer, MANY_CHANNELS)
+    return next((n for n in range(fewest, LONG_ROW) if outer % n == 0), fewest)
+
+
 def joins_forward_pass(planner: Planner, cpu: Target) -> bool:
     """Whether a training graph must hold a pass as plain operations.
 
@@ -551,8 +562,10 @@ def _tables(
     cheap = math.prod(terms) <= most
     unrolls = max(terms) <= MAX_TERMS
     sparse = Route.SPARSE in target.kernels and isinstance(job, Filters | Resizing)
-    sparse = sparse and "float" in job.dtype and apart.pieces == 1
+    sparse = sparse and "float" in job.dtype and apart.pieces == 1 and job.channels != 0
     rows = (len(terms) > 1 or _many_channels(job)) and not _is_small(job)
+    if sparse and target.autograd:  # Each term would be several passes.
+        rows = all(fits_table(axis.length, axis.outputs) for axis in job.axes)
     return [
         (apart._replace(route=Route.SPARSE), sparse, rows and max(terms) > 1),
         (apart._replace(groups=(tuple(order),)), unrolls and target.fuses, cheap),
@@ -612,6 +625,27 @@ def _resizable(job: Blocks | Filters | Resizing) -> bool:
     return max(sizes, default=0) <= MAX_RESIZED
 
 
+def _interpolates_slowly(job: Filters | Resizing, target: Target) -> bool:
+    """Whether PyTorch's linear kernel loses to a sparse product.
+
+    It goes cell by cell on few channels, and on a signal however many there are.
+    """
+    if len(job.axes) == 1:
+        return target.large and _many_channels(job, FEW_CHANNELS)
+    return target.large and (job.channels or 0) < FEW_CHANNELS
+
+
+def _convolves_slowly(job: Filters, target: Target) -> bool:
+    """The same of its convolution, except where the table would be long.
+
+    It keeps up on signals with channels first, and in shrinking deep images.
+    """
+    rank, shrinks = len(job.axes), all(line.scale <= 1 for line in job.axes)
+    quick = rank == 2 and shrinks and _many_channels(job, FEW_CHANNELS)
+    quick = quick or (rank == 1 and job.axes[0].dim == 2)
+    return target.large and not quick and all(a.length <= 2**12 for a in job.axes)
+
+
 @_cached
 def filters(job: Filters, target: Target) -> Plans:
     """Decimation, filtered upsampling, or the transpose of either."""
@@ -635,6 +669,8 @@ def filters(job: Filters, target: Target) -> Plans:
     # On a signal or a gray image, PyTorch's convolution is no better.
     lone = len(firs) == 1 or (image and job.channels == 1 and target.eager)
     quick = quick or (target.autograd and (lone or not target.cpu))
+    if _interpolates_slowly(job, target) and _convolves_slowly(job, target):
+        quick = False
     two_taps = _kernel(
         Route.LINEAR, job, target, "sizes" if job.transposed else "input"
     )
@@ -675,12 +711,14 @@ def filters(job: Filters, target: Target) -> Plans:
     long = any(fir.width > max(MAX_TERMS, 8 * fir.step) for fir in firs)
     # To transpose such a boundary, it would also go through the taps one by one.
     long = long or (job.boundary in EXTENDED and max(widths) > MAX_TERMS)
-    return _ranked(
-        *kernels,
+    convolutions = [
         (plan, legal, math.prod(widths) <= most),
         (convolve, True, long or target.autograd),
-        *_tables(job, target, widths, grows),
-    )
+    ]
+    sparse, *gathers = _tables(job, target, widths, grows)
+    if not long and _convolves_slowly(job, target):
+        return _ranked(*kernels, sparse, *convolutions, *gathers)
+    return _ranked(*kernels, *convolutions, sparse, *gathers)
 
 
 def _averages_rightly(axis: Axis) -> Size:
@@ -824,13 +862,16 @@ def _resize_kernels(job: Resizing, target: Target) -> list[_Option]:
     else:
         cubic = cubic and (job.cubic_a, job.boundary) == (-0.75, "edge")
         cubic = cubic and job.align != "origin" and not widens
-    routes = [(Route.LINEAR, linear, True), (Route.CUBIC, cubic, True)]
-    routes += [(Route.RESIZE, named, _wants_any_filter(job, target))]
+    routes = [
+        (Route.LINEAR, linear, not _interpolates_slowly(job, target)),
+        (Route.CUBIC, cubic, not target.large),
+        (Route.RESIZE, named, _wants_any_filter(job, target)),
+    ]
     plan = _kernel(Route.LINEAR, job, target)
     plan = plan._replace(relays=_resizes_relaid(job, target))
     # On float64, PyTorch rounds only the positions that are very near a cell.
     doubles = target.eager_cpu and all(a.length <= 2**10 for a in axes)
-    if doubles and not fits:
+    if doubles and not (fits or target.large):
         plan, fits = plan._replace(style=plan.style._replace(work="float64")), True
     legal = sized and fits and _resizable(job)
     return [

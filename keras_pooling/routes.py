@@ -44,6 +44,7 @@ class Target(NamedTuple):
     # PyTorch's way: slices are free views, and each kernel brings its derivatives.
     autograd: bool = False
     eager: bool = False  # Does it never see a graph?
+    large: bool = False  # On PyTorch's CPU, does the batch dwarf Python's overhead?
 
     @property
     def eager_cpu(self) -> bool:

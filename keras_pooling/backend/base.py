@@ -315,7 +315,7 @@ class Backend:
     def sparse_product(
         self, x: Tensor, places: Tensor, weights: Tensor, onto: Size
     ) -> Tensor:
-        """The fields of a `Table`, along the second of three axes.
+        """The fields of a `Table`, along the second of three axes. Zeros are skipped.
 
         The result holds the right values in the right order, in any shape.
         """

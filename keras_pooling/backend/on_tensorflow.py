@@ -16,6 +16,7 @@ from keras_pooling.backend.base import Backend, Dims, Linear, Step
 from keras_pooling.geometry import Axis
 from keras_pooling.hints import Shape, Size, Tensor
 from keras_pooling.jobs import Filters, Job, Line, Resizing, Shuffle, Stretch, Windows
+from keras_pooling.plan import FEW_CHANNELS, LONG_ROW
 from keras_pooling.routes import Plan, Planner, Route, Target
 from keras_pooling.shapes import Check, known
 
@@ -370,10 +371,20 @@ class TensorFlow(Backend):
     def sparse_product(
         self, x: Tensor, places: Tensor, weights: Tensor, onto: Size
     ) -> Tensor:
-        # The kernel crashes on rows without values. A saved graph would not load if
-        # the matrix were built outside the branch.
-        product = functools.partial(_sparse_product, x, places, weights, onto)
-        return tf.cond(tf.size(x, tf.int64) > 0, product, lambda: x[:, 0])
+        outer, length, inner = self.shape(x)
+        # The kernel moves whole rows. Short ones are joined with those of all `outer`.
+        long = (min if known(inner) else self.least)(inner // LONG_ROW, 1)
+        apart, joined = 1 + (outer - 1) * long, outer + (1 - outer) * long
+        order = (0, 2, 3, 1) if known(inner) and inner < FEW_CHANNELS else (0, 2, 1, 3)
+        x = self.transpose(self.reshape(x, (apart, joined, length, inner)), order)
+        rows = self.reshape(x, (apart, length, joined * inner))
+        # It crashes on rows without values. A saved graph would not load if the matrix
+        # were built outside the branch.
+        product = functools.partial(_sparse_product, rows, places, weights, onto)
+        y = tf.cond(tf.size(rows, tf.int64) > 0, product, lambda: rows[:, 0])
+        size = self.shape(places)[1] if onto is None else onto
+        y = self.reshape(y, (apart, size, *self.shape(x)[2:]))
+        return self.transpose(y, [order.index(i) for i in range(4)])
 
     def depthwise(self, x: Tensor, lines: Sequence[Line], padded: bool) -> Tensor:
         pads = [(0, 0)] * x.shape.rank

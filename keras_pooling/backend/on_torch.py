@@ -14,21 +14,24 @@ from keras import tree
 from torch.nn import functional
 
 from keras_pooling.backend.base import Backend, Dims, Step
+from keras_pooling.backend.torch_sparse import Matrix, Product
 from keras_pooling.geometry import Axis
 from keras_pooling.hints import Shape, Size, Tensor
 from keras_pooling.jobs import Filters, Job, Line, Resizing, Shuffle, Stretch, Windows
 from keras_pooling.kernels import Filter
-from keras_pooling.plan import SHORT_RUN
+from keras_pooling.plan import SHORT_RUN, eager_sparse, joined_rows
 from keras_pooling.routes import Plan, Planner, Route, Target
 from keras_pooling.shapes import Check, known
 
 _KERNELS = Route.POOL_WITH_INDICES, Route.NEAREST, Route.SHUFFLE
 # `torch.compile` rewrites linear resizing with differences, which lose infinity.
 COMPILED = Target((*_KERNELS, Route.DEPTHWISE, Route.MIRROR), autograd=True)
-EAGER = Target(
-    (*COMPILED.kernels, Route.LINEAR, Route.CUBIC), autograd=True, eager=True
+COMPILED_DEVICE = COMPILED._replace(cpu=False)
+DEVICE = COMPILED_DEVICE._replace(
+    kernels=(*COMPILED.kernels, Route.LINEAR, Route.CUBIC), eager=True
 )
-DEVICE, COMPILED_DEVICE = EAGER._replace(cpu=False), COMPILED._replace(cpu=False)
+EAGER = DEVICE._replace(kernels=(*DEVICE.kernels, Route.SPARSE), cpu=True)
+LARGE_EAGER = EAGER._replace(large=True)
 EXPORT = Target((*_KERNELS, Route.LINEAR), autograd=True, exported=True)
 
 _LINEAR = "linear", "bilinear", "trilinear"
@@ -279,7 +282,9 @@ class Torch(Backend):
             return EXPORT
         if _tracing():
             return COMPILED if x.is_cpu else COMPILED_DEVICE
-        return EAGER if x.is_cpu else DEVICE
+        if not x.is_cpu:
+            return DEVICE
+        return LARGE_EAGER if eager_sparse(x.numel()) else EAGER
 
     def plan(self, planner: Planner, job: Job, x: Tensor) -> Plan:
         if _tracing():  # Traced sizes must not stay in a cache.
@@ -380,6 +385,20 @@ class Torch(Backend):
         sizes = [line.outputs for line in lines]
         y = _depthwise(_first(x, lines), [line.filter for line in lines], sizes)
         return _back(y, lines)
+
+    def sparse_product(
+        self, x: Tensor, places: Tensor, weights: Tensor, onto: Size
+    ) -> Tensor:
+        outer, length, inner = x.shape
+        joined, size = joined_rows(outer, inner), places.shape[1]
+        apart, matrix = -(-outer // joined), Matrix(size, length, False, self.table)
+        if joined == 1:
+            return Product.apply(x.flatten(0, 1), places, weights, matrix)
+        x = _padded(x, [-outer % joined, 0, 0], 0)
+        x = _transposed(x.reshape(apart, joined * length * inner), joined)
+        y = Product.apply(x.view(apart * length, -1), places, weights, matrix)
+        y = _transposed(y.view(apart, -1), size * inner)
+        return y.view(apart * joined, size, inner)[:outer]
 
     def mirror(self, x: Tensor, lines: Sequence[Line]) -> Tensor:
         ends = [n for a in reversed(lines) for n in (a.filter.before, a.filter.after)]

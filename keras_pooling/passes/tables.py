@@ -19,15 +19,12 @@ from keras_pooling.passes.tensors import (
     along,
     cast,
     dtype_of,
-    least,
     select,
     shape_of,
     stored,
     with_sizes,
 )
-from keras_pooling.plan import FEW_CHANNELS, LONG_ROW
 from keras_pooling.routes import Plan, Route, Style
-from keras_pooling.shapes import known
 
 
 class Table(NamedTuple):
@@ -123,21 +120,14 @@ def _stacked(style: Style, table: Table, x: Tensor) -> Tensor:
 def _sparse(style: Style, table: Table, x: Tensor) -> Tensor:
     shape, (dim, places, weights, onto) = shape_of(x), table
     outer, inner = math.prod(shape[:dim]), math.prod(shape[dim + 1 :])
-    # The product moves whole rows. Short ones are joined with those of all of `outer`.
-    long = least(inner // LONG_ROW, 1)
-    apart, joined = 1 + (outer - 1) * long, outer + (1 - outer) * long
-    order = (0, 2, 3, 1) if known(inner) and inner < FEW_CHANNELS else (0, 2, 1, 3)
-    x = backend.transpose(backend.reshape(x, (apart, joined, shape[dim], inner)), order)
     weights = ops.ones_like(places) if weights is None else weights
     y = backend.sparse_product(
-        backend.reshape(x, (apart, shape[dim], joined * inner)),
+        backend.reshape(x, (outer, shape[dim], inner)),
         backend.constant(places, "int32", x),
         backend.constant(weights, style.work, x),
         onto,
     )
     size = shape_of(places)[1] if onto is None else onto
-    y = backend.reshape(y, with_sizes(shape_of(x), 1, [size]))
-    y = backend.transpose(y, [order.index(i) for i in range(4)])
     return backend.reshape(y, with_sizes(shape, dim, [size]))
 
 

@@ -117,6 +117,67 @@ def test_large_windows_and_lone_channels(shape, settings, largest, layout):
         assert layout == "channels_last" or y is found[1] or y.is_contiguous()
 
 
+@pytest.fixture
+def products(monkeypatch):
+    """Any batch counts as large. The list grows with each sparse product."""
+    functional, calls = needs("torch").nn.functional, []
+    bag = functional.embedding_bag
+    monkeypatch.setattr("keras_pooling.backend.on_torch.eager_sparse", lambda _: True)
+    monkeypatch.setattr(
+        functional, "embedding_bag", lambda *a, **k: calls.append(1) or bag(*a, **k)
+    )
+    with keras.device("cpu"):
+        yield calls
+
+
+@pytest.mark.parametrize("layout", ["channels_last", "channels_first"])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "float64"])
+@pytest.mark.parametrize(
+    "shape",
+    [(1, 257, 5, 1), (2, 9, 6, 3), (3, 4, 5, 8), (1, 6, 1), (0, 4, 5, 2), (2, 4, 5, 0)],
+)
+def test_sparse_products_take_any_rows(products, shape, dtype, layout):
+    rng, size = np.random.default_rng(0), [n + 3 for n in shape[1:-1]]
+    matrices = [reference.resize_matrix(n, n + 3, "cubic") for n in shape[1:-1]]
+    x, g = (small_numbers(rng, s) for s in (shape, (shape[0], *size, shape[-1])))
+    expected = reference.apply(matrices, x), reference.apply([m.T for m in matrices], g)
+
+    def resize(x):  # A layer that follows may write into the result.
+        return kp.ops.resize(x, size, "cubic", data_format=layout).neg_()
+
+    found = with_gradient(resize)(
+        *[tensor(to_layout(a, layout).astype(dtype, "C")) for a in (x, g)]
+    )
+    tolerance = {"float16": 5e-3, "float32": 1e-5, "float64": 1e-12}[dtype]
+    for y, wanted in zip(found, expected, strict=True):
+        assert_close(-y, to_layout(wanted, layout), tolerance)
+        assert y.is_contiguous() and y.dtype == getattr(needs("torch"), dtype)
+    assert bool(products) == bool(shape[-1])
+
+
+@pytest.mark.parametrize("channels", [1, 8])
+def test_every_derivative_of_a_sparse_product(products, channels):
+    torch, x = needs("torch"), tensor(noise(2, 3, 2, channels).astype("float64"))
+
+    def function(x):
+        return kp.ops.filtered_upsample(x, 2, "cubic") ** 2
+
+    with torch.inference_mode():  # The matrices from here must serve training too.
+        function(x)
+    assert products
+    checks = {"check_batched_grad": True, "fast_mode": True}
+    x.requires_grad_()
+    assert torch.autograd.gradcheck(function, x, check_forward_ad=True, **checks)
+    assert torch.autograd.gradgradcheck(function, x, check_fwd_over_rev=True, **checks)
+    jacobian, slopes = torch.autograd.functional.jacobian, []
+    for vectorize in (True, False):
+        found = jacobian(function, x[:1], create_graph=True, vectorize=vectorize)
+        slopes += torch.autograd.grad(found.square().sum(), x)
+    assert_close(slopes[0], array(slopes[1]))
+    both = torch.func.vmap(function, 2)(torch.stack([x, 2 * x], 2))
+    assert_close(both, array(torch.stack([function(x), 4 * function(x)])))
+
+
 def test_a_hessian():
     def loss(x):
         return (kp.ops.nn_upsample(zoo.round_trip(x)) ** 2).sum()
