@@ -132,12 +132,13 @@ def eager_sparse(values: int) -> bool:
     return values >= 2**19
 
 
-def joined_rows(outer: int, inner: int) -> int:
+def joined_rows(outer: int, inner: int, terms: int) -> int:
     """How many of `outer` rows of `inner` values PyTorch's sparse product moves as one.
 
-    Transposing so few at a time stays in the cache. A divisor saves padding.
+    Short ones would be outweighed by their `terms` in the matrix. Transposing so few at
+    a time stays in the cache, and a divisor saves padding.
     """
-    if inner >= FEW_CHANNELS or outer < 2:
+    if inner >= max(FEW_CHANNELS, terms) or outer < 2:
         return 1
     fewest = min(outer, MANY_CHANNELS)
     return next((n for n in range(fewest, LONG_ROW) if outer % n == 0), fewest)
@@ -561,7 +562,8 @@ def _tables(
     most = 16 if moves else 9 if _many_channels(job) else 1
     cheap = math.prod(terms) <= most
     unrolls = max(terms) <= MAX_TERMS
-    sparse = Route.SPARSE in target.kernels and isinstance(job, Filters | Resizing)
+    kinds = (Filters, Resizing, Sums) if target.autograd else (Filters, Resizing)
+    sparse = Route.SPARSE in target.kernels and isinstance(job, kinds)
     sparse = sparse and "float" in job.dtype and apart.pieces == 1 and job.channels != 0
     rows = (len(terms) > 1 or _many_channels(job)) and not _is_small(job)
     if sparse and target.autograd:  # Each term would be several passes.
@@ -774,10 +776,17 @@ def sums(job: Sums, target: Target) -> Plans:
         return plans if job.mean or len(plans[0].groups) > 1 else tuple(loose)
     large = max(axis.size for axis in axes) > MAX_TERMS
     wanted = large or not (target.fuses or dilated)
+    sparse, *gathers = _tables(job, target, [axis.size for axis in axes], False)
+    # On PyTorch, a sparse product beats a copy for the padding. It beats the kernel
+    # too if windows overlap, unless that reads many channels of an image at once.
+    beaten = target.large and all(sparse[1:]) and not large
+    slow = len(axes) == 3 or (job.channels or 0) < FEW_CHANNELS
+    slow = slow and len(axes) > 1 and windows.overlap >= 4
     return _ranked(
-        (pool, pads and not dilated, wanted),
-        (padded, True, wanted),
-        *_tables(job, target, [axis.size for axis in axes], False),
+        (pool, pads and not dilated, wanted and not (beaten and slow)),
+        (padded, True, wanted and not beaten),
+        sparse,
+        *gathers,
     )
 
 
@@ -891,7 +900,7 @@ def _nearest_kernel(job: Resizing, target: Target) -> _Option:
         plain = axis.outputs in (axis.length, 2 * axis.length)
         legal = legal and (not plain or a * axis.outputs == d * axis.length)
     plan = Plan(Route.NEAREST, _style(job, target), relays=_resizes_relaid(job, target))
-    return plan, legal, True
+    return plan, legal, not _slow_first(job, target, MANY_CHANNELS)  # Gathers win.
 
 
 @_cached

@@ -390,7 +390,8 @@ class Torch(Backend):
         self, x: Tensor, places: Tensor, weights: Tensor, onto: Size
     ) -> Tensor:
         outer, length, inner = x.shape
-        joined, size = joined_rows(outer, inner), places.shape[1]
+        terms, size = places.shape
+        joined = joined_rows(outer, inner, terms)
         apart, matrix = -(-outer // joined), Matrix(size, length, False, self.table)
         if joined == 1:
             return Product.apply(x.flatten(0, 1), places, weights, matrix)

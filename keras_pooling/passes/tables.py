@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from keras import ops
 
 from keras_pooling.backend import backend
 from keras_pooling.hints import Size, Tensor
@@ -120,7 +119,7 @@ def _stacked(style: Style, table: Table, x: Tensor) -> Tensor:
 def _sparse(style: Style, table: Table, x: Tensor) -> Tensor:
     shape, (dim, places, weights, onto) = shape_of(x), table
     outer, inner = math.prod(shape[:dim]), math.prod(shape[dim + 1 :])
-    weights = ops.ones_like(places) if weights is None else weights
+    weights = places * 0 + 1 if weights is None else weights
     y = backend.sparse_product(
         backend.reshape(x, (outer, shape[dim], inner)),
         backend.constant(places, "int32", x),

@@ -155,6 +155,36 @@ def test_sparse_products_take_any_rows(products, shape, dtype, layout):
     assert bool(products) == bool(shape[-1])
 
 
+@pytest.mark.parametrize(
+    ("name", "arguments", "shape"),
+    [
+        ("average_pool", (3, 2, "same"), (2, 8, 6, 16)),
+        ("average_pool", (3, 1), (3, 7, 6, 3)),
+        ("lp_pool", (3, 1, "same"), (1, 4, 5, 4, 8)),
+        ("blur_pool", (), (2, 40, 16)),
+        ("decimate", (), (1, 14, 13, 12, 9)),
+        ("filtered_upsample", (3,), (2, 7, 6, 1)),
+        ("resize", ((21, 4),), (2, 7, 6, 3)),
+    ],
+)
+def test_a_large_batch_spreads_infinity_as_a_small_one_does(
+    request, name, arguments, shape
+):
+    def function(x):
+        return getattr(kp.ops, name)(x, *arguments)
+
+    def results():
+        return array([*with_gradient(function)(tensor(x), tensor(g)), function(odd)])
+
+    x, odd = noise(*shape), noise(*shape)
+    odd.flat[[0, -1, odd.size // 2]] = np.nan, -np.inf, np.inf
+    g = noise(*function(x).shape)
+    small, products = results(), request.getfixturevalue("products")
+    for y, expected in zip(results(), small, strict=True):
+        assert_close(y, expected)
+    assert products
+
+
 @pytest.mark.parametrize("channels", [1, 8])
 def test_every_derivative_of_a_sparse_product(products, channels):
     torch, x = needs("torch"), tensor(noise(2, 3, 2, channels).astype("float64"))
