@@ -181,6 +181,11 @@ def _slow_first(job: Job, target: Target, least: int, reads: float = 1) -> bool:
     return slow and _repays_copies(job, target, reads)
 
 
+def _slow_signal(job: Job, target: Target) -> bool:
+    """Those that resize a signal have no form for channels last."""
+    return target.large and len(job.axes) == 1 and _many_channels(job)
+
+
 def _pieces(job: Job, target: Target) -> int:
     """Positions only weigh beside the values if those are long, and nothing else."""
     sizes = [size for axis in job.axes for size in (axis.length, axis.outputs)]
@@ -609,9 +614,10 @@ def blocks(job: Blocks, target: Target) -> Plans:
         legal = legal and (static or job.whole)
         copies = Plan(Route.COPY, style, groups=tuple([(i,) for i in order]))
         slow, few = _slow_last(job, target), max(axis.stride for axis in axes) <= 4
+        quick = not (_slow_signal(job, target) if len(axes) == 1 else slow)
         return _ranked(
             (copies, legal and slow and few, True),
-            (Plan(Route.NEAREST, style), legal, not slow or len(axes) == 1),
+            (Plan(Route.NEAREST, style), legal, quick),
             *tables,
         )
     # Padding two axes at once is one pass, but a slow one on short runs of memory.
@@ -628,13 +634,9 @@ def _resizable(job: Blocks | Filters | Resizing) -> bool:
 
 
 def _interpolates_slowly(job: Filters | Resizing, target: Target) -> bool:
-    """Whether PyTorch's linear kernel loses to a sparse product.
-
-    It goes cell by cell on few channels, and on a signal however many there are.
-    """
-    if len(job.axes) == 1:
-        return target.large and _many_channels(job, FEW_CHANNELS)
-    return target.large and (job.channels or 0) < FEW_CHANNELS
+    """Whether PyTorch's linear kernel loses to a sparse product."""
+    few = len(job.axes) > 1 and (job.channels or 0) < FEW_CHANNELS
+    return (target.large and few) or _slow_signal(job, target)
 
 
 def _convolves_slowly(job: Filters, target: Target) -> bool:
@@ -900,7 +902,8 @@ def _nearest_kernel(job: Resizing, target: Target) -> _Option:
         plain = axis.outputs in (axis.length, 2 * axis.length)
         legal = legal and (not plain or a * axis.outputs == d * axis.length)
     plan = Plan(Route.NEAREST, _style(job, target), relays=_resizes_relaid(job, target))
-    return plan, legal, not _slow_first(job, target, MANY_CHANNELS)  # Gathers win.
+    gathers_win = _slow_first(job, target, MANY_CHANNELS) or _slow_signal(job, target)
+    return plan, legal, not gathers_win
 
 
 @_cached
