@@ -317,7 +317,8 @@ class Backend:
     ) -> Tensor:
         """The fields of a `Table`, along the second of three axes. Zeros are skipped.
 
-        The result holds the right values in the right order, in any shape.
+        The result holds the right values in the right order, in any shape. Autograd
+        does not need `onto`.
         """
         raise NotImplementedError
 
