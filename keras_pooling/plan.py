@@ -776,12 +776,13 @@ def sums(job: Sums, target: Target) -> Plans:
         # What multiplies it next is cheap, and should join its loop.
         loose = [p._replace(style=style._replace(fenced=False)) for p in plans]
         return plans if job.mean or len(plans[0].groups) > 1 else tuple(loose)
-    large = max(axis.size for axis in axes) > MAX_TERMS
-    wanted = large or not (target.fuses or dilated)
+    wide = max(axis.size for axis in axes) > MAX_TERMS
+    wanted = wide or not (target.fuses or dilated)
     sparse, *gathers = _tables(job, target, [axis.size for axis in axes], False)
     # On PyTorch, a sparse product beats a copy for the padding. It beats the kernel
     # too if windows overlap, unless that reads many channels of an image at once.
-    beaten = target.large and all(sparse[1:]) and not large
+    _, legal, quick = sparse
+    beaten = target.large and legal and quick and not wide
     slow = len(axes) == 3 or (job.channels or 0) < FEW_CHANNELS
     slow = slow and len(axes) > 1 and windows.overlap >= 4
     return _ranked(

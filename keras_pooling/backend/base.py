@@ -193,7 +193,10 @@ class Backend:
         return x
 
     def least(self, a: Size, b: Size) -> Size:
-        """The smaller of two sizes that are not both known."""
+        """The smaller of two sizes."""
+        return min(a, b) if known(a, b) else self._least_unknown(a, b)
+
+    def _least_unknown(self, a: Size, b: Size) -> Size:
         return ops.minimum(a, b)
 
     def best(self, largest: bool, x: Tensor, dims: Dims, keep: bool = False) -> Tensor:

@@ -130,7 +130,7 @@ class Jax(Backend):
             x = x if x.shape[dim] == size else self.take(x, jnp.arange(size), dim)
         return x
 
-    def least(self, a: Size, b: Size) -> Size:
+    def _least_unknown(self, a: Size, b: Size) -> Size:
         return jax.core.min_dim(a, b)
 
     def pad(self, x: Tensor, pads: Sequence[tuple[Size, Size]]) -> Tensor:

@@ -373,7 +373,7 @@ class TensorFlow(Backend):
     ) -> Tensor:
         outer, length, inner = self.shape(x)
         # The kernel moves whole rows. Short ones are joined with those of all `outer`.
-        long = (min if known(inner) else self.least)(inner // LONG_ROW, 1)
+        long = self.least(inner // LONG_ROW, 1)
         apart, joined = 1 + (outer - 1) * long, outer + (1 - outer) * long
         order = (0, 2, 3, 1) if known(inner) and inner < FEW_CHANNELS else (0, 2, 1, 3)
         x = self.transpose(self.reshape(x, (apart, joined, length, inner)), order)

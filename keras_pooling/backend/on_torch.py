@@ -264,7 +264,7 @@ class Torch(Backend):
     swap = staticmethod(torch.transpose)
     transpose = staticmethod(torch.permute)
 
-    def least(self, a: Size, b: Size) -> Size:
+    def _least_unknown(self, a: Size, b: Size) -> Size:
         return torch.minimum(torch.as_tensor(a), torch.as_tensor(b))
 
     def best(self, largest: bool, x: Tensor, dims: Dims, keep: bool = False) -> Tensor:

@@ -14,7 +14,6 @@ from keras_pooling.passes.tensors import (
     counting,
     fitted,
     folded,
-    least,
     shape_of,
     with_sizes,
 )
@@ -50,7 +49,7 @@ def blocks(plan: Plan, job: Blocks, x: Tensor) -> Tensor:
 
 def _before(axis: Axis) -> Size:
     """A block starts where its window does, but never wholly in the padding."""
-    return least(axis.before, axis.stride - 1) if axis.stride > 1 else 0
+    return backend.least(axis.before, axis.stride - 1) if axis.stride > 1 else 0
 
 
 def _blocks_of(axis: Axis) -> Tensor:
@@ -121,8 +120,8 @@ def _sums(job: Blocks, axis: Axis, g: Tensor) -> Tensor:
     # The last block can have any length, so it is summed alone.
     dim, length, others = axis.dim, axis.length, axis._replace(outputs=axis.outputs - 1)
     covered = others.outputs * axis.stride
-    before = least(_before(axis), covered)
-    start = least(covered - before, length)
+    before = backend.least(_before(axis), covered)
+    start = backend.least(covered - before, length)
     last = backend.total(
         backend.crop(g, dim, [start], [length - start]), dim, keepdims=True
     )

@@ -20,7 +20,6 @@ from keras_pooling.passes.tensors import (
     counting,
     dividend,
     dtype_of,
-    least,
     shape_of,
 )
 from keras_pooling.routes import Plan, Route
@@ -28,8 +27,7 @@ from keras_pooling.routes import Plan, Route
 
 def filters(plan: Plan, job: Filters, x: Tensor) -> Tensor:
     if plan.route in (Route.TABLE, Route.STACKED, Route.SPARSE):
-        make = _transposed_table if job.transposed else _table
-        return tables.apply(plan, [make(line, job.boundary, x) for line in job.axes], x)
+        return tables.apply(plan, backend.table(_tables, x, job), x)
     kernel = functools.partial(_convolve, plan, job)
     if plan.route in (Route.LINEAR, Route.RESIZE):
         kernel = functools.partial(backend.resize, plan.route, job)
@@ -64,8 +62,8 @@ def _gains(line: Line, x: Tensor) -> Tensor:
     count = line.outputs
     if arrays_for(line) is np:
         return _gain(line, counting(count, line), x)
-    front = least(line.margin * len(line.filter.phases), count)
-    back = least(front, count - front)
+    front = backend.least(line.margin * len(line.filter.phases), count)
+    back = backend.least(front, count - front)
     first = _gain(line, counting(front, line), x)
     last = _gain(line, counting(back, line) + (count - back), x)
     ones = cast(counting(count - front - back, line) >= 0, dtype_of(first))
@@ -104,6 +102,11 @@ def bounded(
     if boundary == "edge":
         return places, weights
     return places, xp.where(places == wanted, weights, 0)
+
+
+def _tables(x: Tensor, job: Filters) -> list[Table]:
+    make = _transposed_table if job.transposed else _table
+    return [make(line, job.boundary, x) for line in job.axes]
 
 
 def _table(line: Line, boundary: str, x: Tensor) -> Table:

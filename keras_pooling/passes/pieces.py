@@ -24,7 +24,7 @@ from keras_pooling.jobs import (
     Windows,
     with_axes,
 )
-from keras_pooling.passes.tensors import least, shape_of
+from keras_pooling.passes.tensors import shape_of
 from keras_pooling.plan import MIN_PIECES, PIECE
 from keras_pooling.routes import Plan, Planner
 from keras_pooling.shapes import known
@@ -34,8 +34,8 @@ def count_pieces(plan: Plan, total: Size, each: Size) -> Size:
     """How many pieces of at least `each` to cut. Too few are not worth the copies."""
     if plan.pieces == 1:
         return 1
-    count = least(total // each, plan.pieces)
-    return 1 + (count - 1) * least(count // MIN_PIECES, 1)
+    count = backend.least(total // each, plan.pieces)
+    return 1 + (count - 1) * backend.least(count // MIN_PIECES, 1)
 
 
 @dataclass(frozen=True)
@@ -54,13 +54,15 @@ class _InPieces:
         axes: Sequence[Axis | Line] = job.axes
         axis = max(axes, key=lambda a: a.length if known(a.length) else 0)
         dim, (along, across) = axis.dim, axis.repeats
-        periods = least(axis.length // along, axis.outputs // across)
+        periods = backend.least(axis.length // along, axis.outputs // across)
         spare = axis.length // along + axis.outputs // across - 2 * periods
         margin = axis.margin + spare
         count = count_pieces(plan, periods, PIECE // max(along, across) + 8 * margin)
         if known(count) and count == 1:
             return self.function(plan, job, *tensors)
-        several = least(count - 1, 1)  # A graph that finds one piece has no margins.
+        several = backend.least(
+            count - 1, 1
+        )  # A graph that finds one piece has no margins.
         margin, middle = margin * several, (periods - 2 * margin) * several
         step = middle // count
         count = (middle + 1 - several) // (step + 1 - several)
@@ -76,7 +78,7 @@ class _InPieces:
 
         def rate(size: Size, length: Size) -> Size:
             """The cells in a period, on the side of the job that has this size."""
-            return along + (across - along) * least(abs(size - length), 1)
+            return along + (across - along) * backend.least(abs(size - length), 1)
 
         def part(x: Tensor, i: Tensor) -> Tensor:
             size = shape_of(x)[dim]

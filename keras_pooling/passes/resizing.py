@@ -25,7 +25,6 @@ from keras_pooling.passes.tensors import (
     by_kernel,
     cast,
     dividend,
-    least,
     shape_of,
     stored,
 )
@@ -139,7 +138,7 @@ def _tables(_: Tensor, plan: Plan, job: Resizing) -> list[Table | None]:
 def _pieces(plan: Plan, axis: Stretch) -> tuple[Size, Size, Callable[[Size], Tensor]]:
     """Cuts the outputs into pieces: their count, their length, and those of each."""
     count = count_pieces(plan, axis.length // 2 + axis.outputs // 2, PIECE // 2 + 8)
-    count = count if plan.pieces == 1 else least(count, axis.outputs)
+    count = count if plan.pieces == 1 else backend.least(count, axis.outputs)
     size = (axis.outputs + count - 1) // count
     return count, size, lambda i: ops.arange(size, dtype="int32") + i * size
 

@@ -106,10 +106,6 @@ def across(
     return backend.reshape(y, with_sizes(shape, dim, [outputs]))
 
 
-def least(a: Size, b: Size) -> Size:
-    return min(a, b) if known(a, b) else backend.least(a, b)
-
-
 def dividend(n: Tensor, divisor: Size) -> Tensor:
     """`n`, but no constant if the divisor is none.
 
@@ -120,7 +116,7 @@ def dividend(n: Tensor, divisor: Size) -> Tensor:
 
 def fitted(x: Tensor, dim: int, length: Size, before: Size, size: Size) -> Tensor:
     """`x`, which has that length, after `before` zeros, cropped or padded to `size`."""
-    kept = least(length, size - before)
+    kept = backend.least(length, size - before)
     if not (known(kept, length) and kept == length):
         x = backend.crop(x, dim, [0], [kept])
     ends = before, size - before - kept
