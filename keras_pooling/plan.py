@@ -37,7 +37,9 @@ SHORT_RUN = 32
 LONG_ROW = 2**8
 # The most terms in one unrolled pass. Compile time grows with them.
 MAX_TERMS = 27
-# How many times longer each stage makes a large window.
+# Past this overlap, stages save more arithmetic than they add memory traffic.
+MAX_OVERLAP = 9
+# How many times longer each stage makes a large window, if windows overlap.
 RADIX = 4
 # Resizing kernels locate cells in float32, which is exact on axes up to this long.
 MAX_RESIZED = 2**20
@@ -234,16 +236,21 @@ def _style(job: Job, target: Target) -> Style:
 # Pooling and unpooling
 
 
-def _joins(size: int) -> tuple[tuple[int, ...], ...]:
+def _joins(axis: Axis, target: Target) -> tuple[tuple[int, ...], ...]:
     """For each stage along one axis, where the runs that it joins start.
 
     Each stage joins the runs of the one before into longer runs, so the work per cell
     grows with the logarithm of the window. The last run may overlap its neighbour.
     """
+    most = MAX_TERMS if target.fuses else RADIX + 2  # Or each term is a pass.
     joins: list[tuple[int, ...]] = []
-    run = 1
+    size, run, shared = axis.size, 1, math.gcd(axis.size, axis.stride)
     while run < size or not joins:
-        joined = size if size <= run * (RADIX + 2) else run * RADIX
+        # Runs that divide both the window and the stride need not overlap.
+        tile = max([n for n in range(1, most + 1) if n == 1 or shared % (run * n) == 0])
+        # Windows that hardly overlap can afford many terms.
+        terms = most if axis.overlap <= RADIX and tile <= 2 else min(most, MAX_OVERLAP)
+        joined = run * (tile if tile > 2 else RADIX) if size > run * terms else size
         joins.append(tuple([min(at, joined - run) for at in range(0, joined, run)]))
         run = joined
     return tuple(joins)
@@ -252,9 +259,8 @@ def _joins(size: int) -> tuple[tuple[int, ...], ...]:
 def _reductions(job: Windows, target: Target, at_once: bool) -> list[_Option]:
     """A whole window in one pass, or axis by axis in stages."""
     whole = Plan(Route.UNROLLED, _style(job, target))
-    staged = whole._replace(joins=tuple([_joins(axis.size) for axis in job.axes]))
-    # Past this overlap, stages save more arithmetic than they add memory traffic.
-    wanted = at_once and job.overlap <= 9
+    staged = whole._replace(joins=tuple([_joins(axis, target) for axis in job.axes]))
+    wanted = at_once and job.overlap <= MAX_OVERLAP
     return [(whole, job.cells <= MAX_TERMS, wanted), (staged, True, True)]
 
 

@@ -111,6 +111,21 @@ def test_large_windows(shape, size):
     assert_same(back, (expected != 0).astype("float32"))
 
 
+@pytest.mark.parametrize("mode", MODES[:3])
+@pytest.mark.parametrize(
+    ("size", "stride", "dilation"),
+    [(7, 7, 1), (13, 4, 2), (15, 5, 1), (31, 31, 1), (49, 49, 3), (100, 25, 2)],
+)
+def test_stages_that_follow_the_stride(size, stride, dilation, mode):
+    rng = np.random.default_rng(size)
+    x = rng.integers(-9, 9, (2, 3 * size * dilation + 2, 2)).astype("float32")
+    x[0, [size, size + 2]] = np.nan
+    window = {**geometry(size, stride), "dilation_rate": (dilation,)}
+    found = run(mode, lambda x: kp.ops.max_pool(x, return_indices=True, **window), x)
+    for y, expected in zip(found, reference.pool(x, **window), strict=True):
+        assert_same(y, expected)
+
+
 def _round_trip(x, size):
     found = kp.ops.max_pool(x, size, 1, return_indices=True)
     return kp.ops.max_unpool(*found, size, 1)
