@@ -24,6 +24,9 @@ class Windows(NamedTuple):
     add: bool = True  # Do values that meet in a cell add up, or does the last stay?
     trusted: bool = True  # Is each index known to name a real cell?
     steady: bool = True  # False in a model that was built for free sizes.
+    # For a pool: is its input stored anyway, as an eager call's is, or one that indices
+    # or a gradient are found from? Then XLA cannot fuse it with a convolution.
+    lone: bool = False
     masked: bool = False  # For global pooling.
     indexed: bool = False  # For a pool: must it give its indices too?
 

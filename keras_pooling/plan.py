@@ -353,8 +353,9 @@ def extreme(job: Windows, target: Target) -> Plans:
     wanted = wanted and not _is_dense(job, target)
     if target.fuses:
         # XLA runs such a pool in one loop with the convolutions around it, which
-        # can halve a model's time. With fewer channels it gains nothing by that.
-        wanted = _tiles(job) and _many_channels(job, 24)
+        # can halve a model's time. Fewer channels or larger tiles gain nothing by that.
+        wanted = _tiles(job) and _many_channels(job, 24) and job.cells <= MAX_TERMS
+        wanted = wanted and not job.lone
     # A reduction keeps NaN and infinity on a CPU, so it needs no guard.
     plain = target.cpu and not (target.fuses or target.exported or target.autograd)
     fold = Plan(Route.FOLD, _style(job, target)), plain and _tiles(job), True
@@ -393,7 +394,8 @@ def masked_extreme(job: Windows, target: Target) -> Plans:
             (kernel._replace(guard="input"), legal and target.eager, wanted),
             (Plan(Route.BY_INDICES, style), True, True),
         )
-    plans = extreme(job._replace(dtype=style.work), target)
+    # The filling of masked cells parts the pool from the convolution before it.
+    plans = extreme(job._replace(dtype=style.work, lone=True), target)
     return tuple([Plan(p.route, style, p.guard, parts=(p,)) for p in plans])
 
 

@@ -45,8 +45,9 @@ class BasePooling(WindowLayer):
 
     def _pool(self, pool: Pool, x: Tensor, mask: Tensor) -> Tensors:
         early = self.is_undone and plan.hands_on_indices(backend.target(x))
+        lone = self.is_undone or backend.is_concrete(x)
         settings = Pooling(
-            pool, self.largest, self.return_indices or early, self._steady
+            pool, self.largest, self.return_indices or early, self._steady, lone
         )
         return run_pooling(settings, x, mask)
 

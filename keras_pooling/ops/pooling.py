@@ -29,6 +29,7 @@ class Pooling(NamedTuple):
     largest: bool
     return_indices: bool
     steady: bool = True  # See `Windows`.
+    lone: bool = False  # See `Windows`.
     from_keras: bool = False  # For `indices_of`: did Keras's own layer pool?
 
 
@@ -36,7 +37,7 @@ class Pooling(NamedTuple):
 def run_pooling(settings: Pooling, x: Tensor, mask: Tensor) -> Tensors:
     job, x, mask = prepare(settings.pool, settings.largest, x, mask)
     if mask is None:
-        job = job._replace(steady=settings.steady)
+        job = job._replace(steady=settings.steady, lone=settings.lone)
         values, indices = _pool(job, x, settings.return_indices)
     else:
         values, indices = _masked_pool(job, x, mask, settings.return_indices)
@@ -107,7 +108,8 @@ def _pool(job: Windows, x: Tensor, return_indices: bool) -> tuple[Tensor, Tensor
             tangent, step_of(passes.pool_gradient, plan.pool_gradient, job), (x,)
         )
 
-    step = step_of(passes.extreme, plan.extreme, job)
+    lone = job.lone or return_indices or backend.is_training()
+    step = step_of(passes.extreme, plan.extreme, job._replace(lone=lone))
     return backend.with_derivative(step, derivative, x), indices
 
 
@@ -141,7 +143,7 @@ def _masked_pool(
 
 def find_indices(job: Windows, x: Tensor, mask: Tensor = None) -> Tensor:
     """A graph works them out once for a pool, its gradient and its unpooling."""
-    job = job._replace(steady=True)  # Or it would differ from the unpooling's job.
+    job = job._replace(steady=True, lone=False)  # As in the unpooling's job.
     if mask is not None:
         step = step_of(masks.winners, plan.masked_winners, job, job.index_dtype)
         return backend.run(step, x, mask)
@@ -209,7 +211,8 @@ def _pool_function(name: str, largest: bool) -> PoolFunction:
         x = as_tensor(inputs)
         geometry = pool_size, strides, padding, dilation_rate, ceil_mode, data_format
         indices = arguments.flag(return_indices, "return_indices")
-        settings = Pooling(Pool.on(x.shape, *geometry), largest, indices)
+        windows = Pool.on(x.shape, *geometry)
+        settings = Pooling(windows, largest, indices, lone=backend.is_concrete(x))
         return run_pooling(settings, x, as_tensor(mask))
 
     pool.__name__ = pool.__qualname__ = name

@@ -63,3 +63,16 @@ def test_tensorflow_folds_an_exported_constant_rightly():
     )
     y = tf.function(unpool, autograph=False, jit_compile=True)(tf.zeros(1))
     assert_same(kp.ops.max_unpool(*found, 2, like=x), y.numpy())
+
+
+def test_only_a_pool_that_can_fuse_with_a_convolution_takes_the_kernel():
+    jax, x = needs("jax"), noise(1, 6, 6, 24)
+
+    def by_kernel(function):
+        return "reduce_window" in str(jax.make_jaxpr(function)(x))
+
+    assert by_kernel(kp.ops.max_pool) == (jax.default_backend() == "cpu")
+    assert not by_kernel(lambda x: kp.ops.max_pool(x, 6))
+    assert not by_kernel(lambda x: kp.ops.max_pool(x, mask=x[..., 0] > 0))
+    assert not by_kernel(zoo.round_trip)
+    assert not by_kernel(jax.value_and_grad(lambda x: kp.ops.max_pool(x).sum()))
