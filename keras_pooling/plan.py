@@ -374,6 +374,11 @@ def winners(job: Windows, target: Target) -> Plans:
     return _ranked(_with_indices(job, target), *_reductions(job, target, at_once))
 
 
+def unrolls_eagerly(shape: Sequence[int]) -> bool:
+    """Whether an eager pool should be `lone`, which takes XLA 0.1 s more to compile."""
+    return math.prod(shape) >= LARGE
+
+
 def hands_on_indices(target: Target) -> bool:
     """Whether a pool should find its unpooling's indices. A graph merges the two."""
     return target.eager

@@ -16,7 +16,7 @@ from keras_pooling.hints import (
 )
 from keras_pooling.layers.base import register
 from keras_pooling.layers.windows import WindowLayer
-from keras_pooling.ops.pooling import Pooling, run_pooling
+from keras_pooling.ops.pooling import Pooling, run_pooling, runs_alone
 
 
 class BasePooling(WindowLayer):
@@ -45,7 +45,7 @@ class BasePooling(WindowLayer):
 
     def _pool(self, pool: Pool, x: Tensor, mask: Tensor) -> Tensors:
         early = self.is_undone and plan.hands_on_indices(backend.target(x))
-        lone = self.is_undone or backend.is_concrete(x)
+        lone = self.is_undone or runs_alone(x)
         settings = Pooling(
             pool, self.largest, self.return_indices or early, self._steady, lone
         )

@@ -33,6 +33,10 @@ class Pooling(NamedTuple):
     from_keras: bool = False  # For `indices_of`: did Keras's own layer pool?
 
 
+def runs_alone(x: Tensor) -> bool:
+    return backend.is_concrete(x) and plan.unrolls_eagerly(x.shape)
+
+
 @backend.compiled
 def run_pooling(settings: Pooling, x: Tensor, mask: Tensor) -> Tensors:
     job, x, mask = prepare(settings.pool, settings.largest, x, mask)
@@ -212,7 +216,7 @@ def _pool_function(name: str, largest: bool) -> PoolFunction:
         geometry = pool_size, strides, padding, dilation_rate, ceil_mode, data_format
         indices = arguments.flag(return_indices, "return_indices")
         windows = Pool.on(x.shape, *geometry)
-        settings = Pooling(windows, largest, indices, lone=backend.is_concrete(x))
+        settings = Pooling(windows, largest, indices, lone=runs_alone(x))
         return run_pooling(settings, x, as_tensor(mask))
 
     pool.__name__ = pool.__qualname__ = name
