@@ -84,6 +84,7 @@ def test_a_new_process_on_the_next_backend_does_the_same(tmp_path):
         assert_close(ours, theirs, 1e-4)
 
 
+@pytest.mark.usefixtures("without_tf32")
 def test_importing_the_package_is_all_that_loading_needs(tmp_path):
     stack = [layers.Conv2D(2, 1), kp.MaxPooling2D(3, 2), kp.MaxUnpooling2D()]
     model, x = keras.Sequential([keras.Input((8, 8, 1)), *stack]), noise(2, 8, 8, 1)
