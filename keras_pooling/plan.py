@@ -967,11 +967,10 @@ def shuffle(job: Shuffle, target: Target) -> Plans:
     legal = legal and ((job.order == "torch") == target.autograd or job.channels == 1)
     # LiteRT transposes at most six axes. The cells that vary fastest must move first.
     order = each[:: -1 if (job.order == "torch") != job.transposed else 1]
-    # XLA loops over the last axis, which should not be short. But it gives a
-    # transposition of few axes to a slower library.
-    few = (job.channels or 0) < MANY_CHANNELS
-    merges = job.transposed if job.order == "torch" else few
-    merges = merges or not target.fuses
+    # XLA loops over the last axis, which should be long. Only in an unshuffling whose
+    # channels fill whole vectors is that loop quicker if they stay an axis.
+    vectors = _many_channels(job) and (job.channels or 0) % MANY_CHANNELS == 0
+    merges = not (target.fuses and job.transposed and job.order != "torch" and vectors)
     groups = tuple([(i,) for i in order])
     apart = Plan(Route.TRANSPOSE, style, groups=groups, merges=merges)
     # On a GPU, PyTorch's kernel is the slower with channels last.

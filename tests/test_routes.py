@@ -332,9 +332,12 @@ def test_resizing(routes, axes, method, channels, layout):
 
 
 @pytest.mark.parametrize("order", ["torch", "tensorflow"])
-@pytest.mark.parametrize(("size", "layout"), [((2, 2), FIRST), ((3, 2, 2), LAST)])
-def test_shuffling(routes, order, size, layout):
-    x = small_numbers(np.random.default_rng(0), (2, *(3, 2, 1)[: len(size)], 24))
+@pytest.mark.parametrize(
+    ("size", "channels", "layout"),
+    [((2, 2), 24, FIRST), ((3, 2, 2), 24, LAST), ((2, 2), 64, LAST)],
+)
+def test_shuffling(routes, order, size, channels, layout):
+    x = small_numbers(np.random.default_rng(0), (2, *(3, 2, 1)[: len(size)], channels))
     y, given = (
         reference.shuffle(x, size, order),
         {"order": order, "data_format": layout},
