@@ -34,6 +34,7 @@ class Pooling(NamedTuple):
 
 
 def runs_alone(x: Tensor) -> bool:
+    """Whether this is an eager call, and large enough to be planned as `lone`."""
     return backend.is_concrete(x) and plan.unrolls_eagerly(x.shape)
 
 

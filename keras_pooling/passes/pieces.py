@@ -60,9 +60,8 @@ class _InPieces:
         count = count_pieces(plan, periods, PIECE // max(along, across) + 8 * margin)
         if known(count) and count == 1:
             return self.function(plan, job, *tensors)
-        several = backend.least(
-            count - 1, 1
-        )  # A graph that finds one piece has no margins.
+        # A graph that finds one piece has no margins.
+        several = backend.least(count - 1, 1)
         margin, middle = margin * several, (periods - 2 * margin) * several
         step = middle // count
         count = (middle + 1 - several) // (step + 1 - several)
