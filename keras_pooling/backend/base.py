@@ -30,6 +30,13 @@ class Step(NamedTuple):
     def __call__(self, plan: Plan, *tensors: Tensor) -> Tensor:
         return self.function(plan, self.job, *tensors)
 
+    @property
+    def lone(self) -> Step:
+        """The same step, on an input that is stored anyway. See `Windows`."""
+        if not isinstance(self.job, Windows):
+            return self
+        return self._replace(job=self.job._replace(lone=True))
+
 
 class Linear(NamedTuple):
     """The linear map `x -> step(x, *fixed)`, with its transpose."""

@@ -68,12 +68,6 @@ def _run(step: Step, *tensors: Tensor) -> Tensor:
     return _sharded_like(tensors[0], functools.partial(backend.in_line, step))(*tensors)
 
 
-def _lone(step: Step) -> Step:
-    """The step, now that a derivative reads its input too."""
-    job = step.job
-    return step._replace(job=job._replace(lone=True)) if type(job) is Windows else step
-
-
 def _sharded_like(x: Tensor, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """On an explicit mesh, each gather would ask how to shard its result."""
     sharding = jax.typeof(x).sharding
@@ -106,7 +100,7 @@ class Jax(Backend):
         def jvp(
             primals: Sequence[Tensor], tangents: Sequence[Tensor]
         ) -> tuple[Tensor, Tensor]:
-            y = self.with_derivative(_lone(step), derivative, *primals)
+            y = self.with_derivative(step.lone, derivative, *primals)
             return y, self.apply(derivative(*primals), tangents[0])
 
         if not jnp.issubdtype(x.dtype, jnp.floating):

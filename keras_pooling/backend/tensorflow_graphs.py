@@ -237,6 +237,7 @@ def _eagerly(step: Step, tensors: Sequence[Tensor], target: Target) -> Tensor:
 
 def run(step: Step, tensors: Sequence[Tensor], training: bool) -> Tensor:
     """The step's result, outside XLA. Nobody exports what runs only in `training`."""
+    step = step.lone  # As all are here, so that equal passes compile only once.
     job, sizes = bare(step.job)
     cpu = target_for(step.planner, job, tensors[0], training)
     with record.stop_recording():
